@@ -1,0 +1,25 @@
+"""The base of settings and manifests."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .errors import TutelageError, did_you_mean, first_problem
+
+
+class Frozen(BaseModel):
+    """An immutable record that refuses unknown fields and non-finite numbers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        """From what a user gave, with a one-line error."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise TutelageError(f"unknown setting {name!r}{did_you_mean(name, cls.model_fields)}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise TutelageError(f"bad setting: {first_problem(error)}") from None

@@ -1,0 +1,140 @@
+"""Writing a history or a run while its learner trains. Encoding and writing happen on another thread."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+
+from .encoding import PARQUET, ZARR, encode_arrays, encode_table
+from .errors import TutelageError
+from .history import TABLES, History, Segment, Snapshot, TrainingManifest, cut_last
+from .manifest import MANIFEST
+from .steps import Round, Strip
+from .store import File, Store
+from .strips import write_strip
+
+FOLDERS = ("segments", "snapshots", "tables", "checkpoints")
+SEGMENT_BYTES = 2**28
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Journal:
+    """Starts at `manifest`, or goes on from `earlier.stopped()`. Only what a published manifest lists counts.
+
+    With `keep_steps`, only that many of the newest steps stay on disk, and none once the run is finished.
+    """
+
+    def __init__(
+        self, store: Store, manifest: TrainingManifest, earlier: History | None = None, keep_steps: int | None = None
+    ) -> None:
+        self.store, self._keep_steps = store, keep_steps
+        self.manifest = earlier.manifest if earlier else manifest
+        self.steps = self.manifest.steps
+        self._published = store.fetch(MANIFEST, 2**30) if earlier else None
+        self._tables = {name: earlier.table(name) if earlier else TABLES[name].empty_table() for name in TABLES}
+        self._segments, self._snapshots = list(self.manifest.segments), list(self.manifest.snapshots)
+        self._rounds: list[Round] = []
+        self._rows: dict[str, list[Mapping[str, Any]]] = {name: [] for name in TABLES}
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: list[Future[None]] = []
+
+    def add(self, played: Round) -> None:
+        # Whole observations are needed only where a strip or a game starts.
+        needed = not self._rounds or played.fresh.any()
+        self._rounds.append(played if needed else played._replace(obs=played.obs[:0].copy()))
+        self.steps += len(played.steps)
+        if len(self._rounds) * (played.next_frame.nbytes + played.steps.nbytes) >= SEGMENT_BYTES:
+            self.wait()
+            self._end_segment()
+
+    def log(self, table: str, row: Mapping[str, Any]) -> None:
+        self._rows[table].append(row)
+
+    def snapshot(self, weights: Arrays) -> None:
+        """Keep `weights`, which the caller must not change afterwards, as the snapshot at this step."""
+        self._later(self._write_snapshot, self.steps, weights)
+
+    def checkpoint(self, state: Arrays | None = None, **fields: Any) -> None:
+        """Publish all that has been added, with the learner's `state`."""
+        self.wait()
+        self._end_segment()
+        rows, self._rows = self._rows, {name: [] for name in TABLES}
+        self._later(self._publish, rows, state, {"steps": self.steps, **fields})
+
+    def finish(self, weights: Arrays | None = None, **fields: Any) -> TrainingManifest:
+        if weights is not None:
+            fields["weights"] = self.store.put("weights", ".safetensors", safetensors.numpy.save(dict(weights)))
+        self.checkpoint(finished=True, **fields)
+        self.wait()
+        listed = {file.path for file in self.manifest.files()}
+        for path in (f"{folder}/{name}" for folder in FOLDERS for name in self.store.list(folder)):
+            if path not in listed:
+                self.store.delete(path)
+        return self.manifest
+
+    def wait(self) -> None:
+        """Until all is written. Raises what the writing thread raised."""
+        for write in self._writing:
+            write.result()
+        self._writing = []
+
+    def _later(self, write: Callable[..., None], *arguments: Any) -> None:
+        earlier = self._writing[-1:]
+
+        def unless_failed() -> None:
+            # After a failed write, such as on a full disk, a later manifest would have a hole in it.
+            if not any(future.exception() for future in earlier):
+                write(*arguments)
+            else:
+                earlier[0].result()
+
+        self._writing.append(self._writer.submit(unless_failed))
+
+    def _end_segment(self) -> None:
+        rounds, self._rounds = self._rounds, []
+        if rounds:
+            self._later(self._write_segment, rounds, self.steps - len(rounds) * self.manifest.lanes)
+
+    def _write_segment(self, rounds: list[Round], start: int) -> None:
+        strip = Strip.of_rounds(self.manifest.game, rounds)
+        self._segments.append(Segment(strip=write_strip(self.store, f"segments/{start:09d}", strip, start)))
+
+    def _write_snapshot(self, step: int, weights: Arrays) -> None:
+        file = self.store.put(f"snapshots/{step:09d}", ZARR, encode_arrays(weights))
+        self._snapshots = [*(kept for kept in self._snapshots if kept.step < step), Snapshot(step=step, weights=file)]
+
+    def _publish(self, rows: dict[str, list[Mapping[str, Any]]], state: Arrays | None, fields: dict[str, Any]) -> None:
+        finished = fields.get("finished", False)
+        if finished:
+            self._segments = list(cut_last(self._segments))
+        if self._keep_steps is not None:
+            oldest = fields["steps"] - (0 if finished else self._keep_steps)
+            self._segments = [segment for segment in self._segments if segment.strip.stop > oldest]
+        manifest = self.manifest.model_copy(
+            update={
+                "number": self.manifest.number + 1,
+                "segments": tuple(self._segments),
+                "snapshots": tuple(self._snapshots),
+                "tables": self.manifest.tables | {name: self._extend(name, new) for name, new in rows.items() if new},
+                # Weights and moments hardly compress, so the fastest level will do.
+                "checkpoint": state and self.store.put("checkpoints/state", ZARR, encode_arrays(state, level=-5)),
+                **fields,
+            }
+        )
+        current = self.store.fetch(MANIFEST, 2**30) if self.store.exists(MANIFEST) else None
+        if current != self._published:
+            raise TutelageError(f"another command is writing {self.store.name}")
+        self._published = manifest.encode()
+        self.store.write(MANIFEST, self._published)
+        replaced, self.manifest = self.manifest, manifest
+        for file in set(replaced.files()) - set(manifest.files()):
+            self.store.delete(file.path)
+
+    def _extend(self, name: str, rows: list[Mapping[str, Any]]) -> File:
+        table = pa.concat_tables([self._tables[name], pa.Table.from_pylist(rows, TABLES[name])]).combine_chunks()
+        self._tables[name] = table
+        return self.store.put(f"tables/{name}", PARQUET, encode_table(table))
