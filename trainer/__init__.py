@@ -1,0 +1,1 @@
+"""Environments, networks, losses, replay, the learner loop and the teaching methods."""
