@@ -1,0 +1,1 @@
+"""The batch jobs. The only package that uses Dask."""

@@ -1,0 +1,105 @@
+"""`import`: another library's DQN as a teacher, or a Minari dataset as a history."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ..datasets.clock import value_at
+from ..datasets.errors import TutelageError
+from ..datasets.history import Cost, History, TrainingManifest
+from ..datasets.journal import Journal
+from ..datasets.manifest import MANIFEST, identity
+from ..datasets.scoreboard import Scoreboard
+from ..datasets.store import digest
+from ..trainer.device import Device
+from ..trainer.evaluation import play_games
+from ..trainer.foreign import read_dqn_file
+from ..trainer.lanes import Lanes
+from ..trainer.networks import load_network
+from ..trainer.policy import Policy, epsilon_greedy
+from ..trainer.presets import teacher_settings
+from .cluster import Cluster
+from .commands import publish, summary
+from .display import Outcome
+from .minari_io import MinariSource
+from .scoring import Scoring
+from .tasks import Context, Update
+from .workspace import Workspace
+
+# Enough mistakes that a student also sees how to recover from one.
+PLAYING = {"steps": 60_000, "epsilon": 0.05}
+
+
+def import_(workspace: Workspace, cluster: Cluster, path: str) -> Outcome:
+    if not Path(path).expanduser().is_file():
+        return _import_dataset(workspace, path)
+    if not workspace.env:
+        raise TutelageError("a model file does not say which game it plays; give --env")
+    teacher = _ImportedTeacher(workspace, path)
+    if not teacher.store.exists(MANIFEST):
+        teacher.record(cluster.context())
+    history = History(teacher.store)
+    outcome = publish(workspace, Scoring(workspace.folder, [history], teacher.settings), cluster)
+    outcome.paths.insert(0, history.store.name)
+    outcome.rows = [summary(history)]
+    return outcome
+
+
+def _import_dataset(workspace: Workspace, path: str) -> Outcome:
+    source = MinariSource(path)
+    workspace.game = workspace.game if workspace.env else source.game()
+    store = workspace.folder / "teachers" / f"minari-{source.identity[:8]}"
+    if not (store.exists(MANIFEST) and History(store).manifest.finished):
+        store.delete(MANIFEST)  # What a killed import left is begun again.
+        source.record(store, workspace.game)
+    workspace.env = workspace.game.name
+    return Outcome([store.name], rows=[summary(History(store))], next=workspace.command("score"))
+
+
+class _ImportedTeacher:
+    def __init__(self, workspace: Workspace, path: str) -> None:
+        self._game, self._seed = workspace.game, workspace.first_seed
+        self.settings = teacher_settings(self._game, workspace.preset_name, PLAYING | workspace.settings)
+        self._architecture, self._weights = read_dqn_file(path, self._game)
+        hashes = {name: digest(array.tobytes()) for name, array in self._weights.items()}
+        self.store = (
+            workspace.folder
+            / "teachers"
+            / f"imported-{identity(hashes, self.settings.learning_identity(), self._seed)[:8]}"
+        )
+
+    def record(self, context: Context) -> None:
+        """Measure its level here, since preprocessing differs a little between libraries, and record its play."""
+        game, settings, rng, started = self._game, self.settings, np.random.default_rng(self._seed), time.monotonic()
+        device = Device(context.device, settings.precision, context.threads)
+        with device.own_stream():
+            network = device.working_copy(load_network(game, self._architecture, self._weights))
+            level, random_level = (
+                float(np.mean(play_games(game, network, device, games, epsilon, rng, lambda played: context.poll())))
+                for games, epsilon in ((max(1, settings.final_games), settings.eval_epsilon), (settings.eval_games, 1))
+            )
+            lanes, policy = Lanes(game, settings.lanes, device.threads), Policy(network, device)
+            lanes.reset(rng)
+            journal = Journal(self.store, self._manifest(random_level))
+            scoreboard = Scoreboard(settings.lanes)
+            with self.store.claim():
+                while (start := journal.steps) < settings.steps:
+                    lanes.send(*epsilon_greedy(policy(lanes.obs), value_at(settings.epsilon, start), rng))
+                    journal.add(played := lanes.receive())
+                    for finished in scoreboard.add(played.steps, start):
+                        journal.log("games", finished._asdict())
+                    context.poll(lambda: Update("playing", journal.steps, settings.steps, "steps"))
+                journal.snapshot(self._weights)
+                journal.finish(evaluation=level, cost=Cost(seconds=time.monotonic() - started))
+
+    def _manifest(self, random_level: float) -> TrainingManifest:
+        played = self.settings.model_dump(mode="json", include={"steps", "epsilon", "precision"})
+        return TrainingManifest(
+            kind="history",
+            game=self._game,
+            settings=played | {"random_level": random_level},
+            seed=self._seed,
+            lanes=self.settings.lanes,
+            architecture=self._architecture,
+        )
