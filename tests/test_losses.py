@@ -1,0 +1,119 @@
+"""Each loss and trigger against a hand computation. Decoy values make the wrong network or action fail."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import tensor
+from toys import SPELL
+
+from tutelage.trainer import losses
+from tutelage.trainer.advice import Adviser
+from tutelage.trainer.batches import FramePool, row_type
+from tutelage.trainer.device import Device
+from tutelage.trainer.learner import Learner
+from tutelage.trainer.lessons import teacher_weight
+from tutelage.trainer.settings import Settings
+
+
+def test_td_loss_picks_with_the_online_network_and_values_with_the_target():
+    q = tensor([[9.0, 1.0], [2.0, 9.0]], requires_grad=True)
+    online, target = tensor([[0.0, 5.0], [5.0, 0.0]]), tensor([[70.0, 4.0], [80.0, 90.0]], requires_grad=True)
+    loss = losses.td_loss(q, tensor([1, 0]), tensor([1.0, -1.0]), tensor([0.5, 0.0]), online, target)
+    assert loss.tolist() == [(1 - (1 + 0.5 * 4)) ** 2, (2 + 1) ** 2]
+    loss.sum().backward()
+    assert q.grad.tolist() == [[0, -4], [6, 0]] and target.grad is None
+
+
+def test_margin_loss_is_zero_only_when_the_teachers_action_leads_by_the_margin():
+    q = tensor([[1.0, 2.0, 0.0], [3.0, 2.5, 0.0], [3.0, 2.0, 0.0]])
+    assert losses.margin_loss(q, tensor([0, 0, 0]), 0.8).tolist() == pytest.approx([1.8, 0.3, 0])
+
+
+def test_advice_loss_reads_the_advised_action_only():
+    assert losses.advice_loss(tensor([[9.0, 1.0]]), tensor([1]), tensor([4.0])).tolist() == [9]
+
+
+def test_label_loss_averages_over_actions():
+    assert losses.label_loss(tensor([[1.0, 2.0]]), tensor([[2.0, 5.0]])).tolist() == [5]
+
+
+def test_kl_loss_goes_from_teacher_to_student_at_the_temperature():
+    teacher = tensor([[0.1 * math.log(3), 0.0]])
+    expected = 0.75 * math.log(0.75 / 0.5) + 0.25 * math.log(0.25 / 0.5)
+    assert losses.kl_loss(tensor([[7.0, 7.0]]), teacher, 0.1).item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("teaching", "td", "expected"),
+    [
+        ({"imitate": "none"}, True, 5),
+        ({"imitate": "actions", "margin": 0.5, "margin_weight": 0.1}, True, 5 + 0.1 * 2 * 2.5 / 2),
+        ({"imitate": "labels", "label_weight": 3, "kl_weight": 0}, False, 3 * 2 * (4 / 5) / 2),
+        ({"imitate": "none", "advice": "value"}, True, 5 + (9 + 1) / 2),
+    ],
+)
+def test_the_learner_adds_up_the_hybrid_loss(teaching, td, expected):
+    settings, device = Settings(batch_size=2, dueling=False, **teaching), Device("cpu")
+    pool = FramePool(SPELL, 1, device)
+    pool[:] = np.zeros((1, 3), np.int32)
+    learner = Learner(SPELL, settings, pool, device, seed=0)
+    with torch.no_grad():
+        for network, q in ((learner.online, [1.0, 3, 0, 0, 0]), (learner.target, [9.0, 2, 0, 0, 0])):
+            network.head.weight.zero_()
+            network.head.bias.copy_(tensor(q))
+    # Both TD errors are 2: (1 − (2 + 0.5 × 2))² and (3 − 1)², weighted by 2 and 0.5. The last two rows are advice.
+    rows = np.zeros(4, row_type(SPELL))
+    rows["action"], rows["n_step_return"], rows["discount"] = [0, 1, 0, 1], [2, 1, 4, 2], [0.5, 0, 0, 0]
+    rows["weight"], rows["imitation"], rows["teacher_q"] = [2, 0.5, 1, 1], [2, 0, 0, 0], [1, 1, 0, 0, 0]
+    learner.update(rows[None, : 4 if "advice" in teaching else 2], learning_rate=0, td=td)
+    assert learner.metrics()["loss"] == pytest.approx(expected)
+
+
+def test_the_teachers_weight_falls_as_a_pong_student_climbs():
+    weights = [teacher_weight(level, -21, 18) for level in (None, -21, -8, 5, 18, 21)]
+    assert weights == pytest.approx([1, 1, 2 / 3, 1 / 3, 0, 0])
+
+
+def make_adviser(**settings):
+    settings = Settings(advice="value", steps=100, importance_threshold=1, ask_threshold=2, **settings)
+    pool = FramePool(SPELL, 500, Device("cpu"))
+    return Adviser(SPELL, settings, pool, offset=7), pool
+
+
+# Eight lanes: every mix of a sure student (lanes 4 to 7), an important state (2, 3, 6, 7) and a mistake (odd lanes).
+STUDENT = np.array([[0, 1.5]] * 4 + [[0, 2.5]] * 4)
+TEACHER = np.array([[5.5, 5], [5.5, 5], [6.5, 5], [6.5, 5]] * 2)
+INTENDED = np.array([0, 1] * 4)
+OBS = np.arange(8 * 12, dtype=np.int32).reshape(8, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "advised", "queries"),
+    [
+        ("early", [0, 1, 2, 3, 4, 5, 6, 7], 8),
+        ("importance", [2, 3, 6, 7], 8),
+        ("mistake", [3, 7], 8),
+        ("ask-important", [4, 5, 6, 7], 4),
+        ("ask-uncertain", [0, 1, 2, 3], 4),
+        ("ask-correcting", [7], 4),
+    ],
+)
+def test_each_trigger_advises_the_right_lanes_and_counts_queries_apart(trigger, advised, queries):
+    adviser, _ = make_adviser(trigger=trigger, advice_budget=1)
+    assert np.flatnonzero(adviser.advise(OBS, STUDENT, INTENDED, TEACHER)).tolist() == advised
+    assert (adviser.queries, adviser.given) == (queries, len(advised))
+
+
+def test_advice_stops_exactly_at_the_budget_and_is_replayed_with_the_teachers_value():
+    adviser, pool = make_adviser(trigger="importance", advice_budget=0.03)
+    assert np.flatnonzero(adviser.advise(OBS, STUDENT, INTENDED, TEACHER + np.arange(8)[:, None])).tolist() == [2, 3, 6]
+    assert adviser.spent and adviser.queries == 7
+    rows = np.zeros(50, row_type(SPELL))
+    adviser.fill(rows, np.random.default_rng(0))
+    obs = pool.obs(torch.tensor(rows["obs"].tolist())).numpy()
+    lanes = obs[:, 0, 0] // 12
+    assert set(lanes) == {2, 3, 6} and set(rows["action"]) == {0}
+    np.testing.assert_array_equal(obs, OBS[lanes])
+    np.testing.assert_array_equal(rows["n_step_return"], 6.5 + lanes)

@@ -1,0 +1,89 @@
+"""Eq. 4 against per-sample autograd and the two-tower network of §4.3."""
+
+import numpy as np
+import oracles
+import pytest
+import torch
+from test_lanes import play
+from torch.func import functional_call
+
+from tutelage import TutelageError, progress_scores
+from tutelage.datasets.game import Architecture, Game
+from tutelage.datasets.steps import Strip
+from tutelage.trainer.device import Device
+from tutelage.trainer.games import find_game
+from tutelage.trainer.networks import new_network
+from tutelage.trainer.scores import LoadedWindow
+
+
+@pytest.fixture(scope="module")
+def strip():
+    game = find_game("pong")
+    played = play(game, 40)[28:]
+    played[3].steps["reward"], played[5].steps["life_lost"] = (1, -1), (True, False)
+    return Strip.of_rounds(game, played)
+
+
+@pytest.mark.parametrize("network", ["nature", "small"])
+@pytest.mark.parametrize("tuned", [False, True])
+def test_scores_equal_both_oracles_in_float64(strip, network, tuned):
+    architecture = Architecture(network=network, layer_norm=tuned, dueling=tuned, standardise=tuned)
+    snapshot, final = (new_network(strip.game, architecture, seed).double() for seed in (0, 1))
+    batch = oracles.window_batch(strip, np.arange(20), 3, 0.99)
+    if tuned:
+        snapshot.calibrate(batch["obs"])
+        torch.nn.init.normal_(final.norm.weight, generator=torch.Generator().manual_seed(0))
+    scores = LoadedWindow(strip, 20, 3, 0.99, Device("cpu")).scores(snapshot, final)
+    assert np.abs(scores).min() > 0
+    np.testing.assert_allclose(scores, oracles.autograd_scores(snapshot, final, batch), rtol=1e-7)
+    np.testing.assert_allclose(scores, oracles.two_tower_scores(snapshot, final, batch), rtol=1e-7)
+
+
+def test_the_fast_working_copy_agrees_with_a_plain_float32_network(strip):
+    network = new_network(strip.game, Architecture(layer_norm=True, dueling=True, standardise=True), 0)
+    obs = oracles.window_batch(strip, np.arange(20), 1, 1)["obs"]
+    network.calibrate(obs)
+    plain = oracles.plain_forward(network, obs)
+    torch.testing.assert_close(network(obs), plain, atol=1e-4, rtol=1e-4)
+    assert (Device("cpu").working_copy(network)(obs) - plain).norm() < 0.02 * plain.norm()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((4,), "float64"),
+        ((2, 2), "int64"),
+        ((8, 9), "uint8"),
+        ((10, 10, 4), "bool"),
+        ((3, 50, 41), "uint8"),
+        ((96, 96, 3), "uint8"),
+    ],
+)
+def test_every_kind_of_array_observation_gets_a_network(shape, dtype):
+    game = Game(id="Any-v0", family="gymnasium", obs_shape=shape, dtype=dtype, stack=1, actions=3)
+    network = Device("cpu").working_copy(new_network(game, Architecture(standardise=True), 0))
+    obs = torch.from_numpy(np.random.default_rng(0).integers(2, size=(5, *shape)).astype(dtype))
+    if network.standardises:
+        network.calibrate(obs)
+    before, q = obs.clone(), network(obs)
+    assert q.shape == (5, 3) and q.std(0).min() > 0 and torch.equal(obs, before)
+
+
+def test_progress_scores_by_hand():
+    # L = (w·x)², so ∇L = 2 (w·x) x; θ − θ* = (3, −4), of length 5.
+    x = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
+    scores = progress_scores(lambda w: (x @ w) ** 2, torch.tensor([1.0, 1.0]), torch.tensor([-2.0, 5.0]))
+    assert scores.tolist() == pytest.approx([2 * 3 / 5, 8 * -4 / 5])
+
+
+def test_progress_scores_take_any_model_and_refuse_the_final_one():
+    model, final, x = torch.nn.Linear(3, 1), torch.nn.Linear(3, 1), torch.eye(3)
+    params = dict(model.named_parameters())
+
+    def loss(at):
+        return functional_call(model, at, (x,))[:, 0]
+
+    away = oracles.distance(model, final)
+    torch.testing.assert_close(progress_scores(loss, params, final.state_dict()), (away[:3] + away[3]) / away.norm())
+    with pytest.raises(TutelageError, match="undefined"):
+        progress_scores(loss, params, params)
