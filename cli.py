@@ -121,7 +121,7 @@ def train_student(**given: Any) -> None:
 @main.command()
 @stacked(TEACHERS, METHOD, SEEDS, STEPS, NETWORK, DRY_RUN, SHARED)
 def run(**given: Any) -> None:
-    """Record, score, and train a student beside an untaught one."""
+    """Record, score, train a student beside an untaught one, and report."""
     batch("commands:run", **given)
 
 
@@ -165,8 +165,8 @@ def verify(**given: Any) -> None:
 
 @main.command()
 @click.argument("path", required=False)
-@option("--out", metavar="FOLDER", help="[default: `report` inside or beside PATH]")
-@stacked(ROOT, DEVICE, JSON)
+@option("--out", metavar="FOLDER", help="[default: PATH/report; for a file or URL, NAME-report]")
+@stacked(ROOT, JSON)
 def report(**given: Any) -> None:
     """Write one HTML page on a history, a curriculum, a run, or the whole root."""
     plain("report:report", **given)

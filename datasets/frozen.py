@@ -1,7 +1,7 @@
 """The base of settings and manifests."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -16,9 +16,16 @@ class Frozen(BaseModel):
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """From what a user gave, with a one-line error."""
-        for name in values:
+        values = dict(values)
+        for name, value in values.items():
             if name not in cls.model_fields:
                 raise TutelageError(f"unknown setting {name!r}{did_you_mean(name, cls.model_fields)}")
+            kind = cls.model_fields[name].annotation
+            if isinstance(value, bool) and kind is not bool:
+                raise TutelageError(f"bad setting: {name} is not a switch, so it cannot be {str(value).lower()}")
+            # TOML has no null.
+            if isinstance(value, str) and value.lower() == "none" and type(None) in get_args(kind):
+                values[name] = None
         try:
             return cls.model_validate(values)
         except ValidationError as error:

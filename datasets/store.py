@@ -105,6 +105,11 @@ class Store:
         return self._root.rpartition("/")[2]
 
     @property
+    def local_path(self) -> str:
+        assert self.is_local
+        return self._root
+
+    @property
     def fs(self) -> fsspec.AbstractFileSystem:
         try:
             # Workers write behind the driver's back, so no listing may be remembered.

@@ -16,7 +16,7 @@ from ..trainer.settings import Scoring as ScoringSettings
 from .cluster import Cluster
 from .display import Outcome
 from .scoring import Scoring
-from .training import TrainingJob, train
+from .training import TrainingJob, summary, train
 from .workspace import LATEST, Workspace, histories_in
 
 
@@ -54,6 +54,8 @@ def train_student(
 
 
 def run(workspace: Workspace, cluster: Cluster, teachers: int, seeds: int, dry_run: bool = False) -> Outcome:
+    from .report import write_report  # Only this command pays for matplotlib and scikit-learn.
+
     recording = teacher_jobs(workspace, teachers, workspace.settings)
     student_settings(workspace.game, workspace.preset_name, workspace.settings)  # Refused now, not after an hour.
     if dry_run:
@@ -66,6 +68,8 @@ def run(workspace: Workspace, cluster: Cluster, teachers: int, seeds: int, dry_r
     students = list({job.store.name: job for job in taught + untaught}.values())
     rows += train_all(students, cluster)
     paths = [*(job.store.name for job in recording), *scored.paths, *(job.store.name for job in students)]
+    made = [Curriculum(scoring.store), *(History(job.store) for job in (*recording, *students))]
+    paths += write_report(made, workspace.folder / "report").paths
     return Outcome(paths, rows=rows, next=workspace.evaluate_command(taught[0].store.name))
 
 
@@ -102,18 +106,6 @@ def train_all(jobs: Sequence[TrainingJob], cluster: Cluster) -> list[dict[str, A
     missing = [job for job in jobs if not job.finished]
     cluster.map(train, missing, max((job.memory for job in missing), default=0), "training" if missing[1:] else None)
     return [summary(History(job.store)) for job in jobs]
-
-
-def summary(history: History) -> dict[str, Any]:
-    manifest, cost = history.manifest, history.manifest.cost
-    return {
-        "name": history.store.folder,
-        "steps": manifest.steps,
-        "level": manifest.level,
-        "evaluation": manifest.evaluation,
-        "updates": cost.updates,
-        "seconds": cost.seconds,
-    }
 
 
 def _finished_teachers(workspace: Workspace, count: int | None) -> list[History]:

@@ -20,11 +20,12 @@ from ..trainer.networks import load_network
 from ..trainer.policy import Policy, epsilon_greedy
 from ..trainer.presets import teacher_settings
 from .cluster import Cluster
-from .commands import publish, summary
+from .commands import publish
 from .display import Outcome
 from .minari_io import MinariSource
 from .scoring import Scoring
 from .tasks import Context, Update
+from .training import summary
 from .workspace import Workspace
 
 # Enough mistakes that a student also sees how to recover from one.

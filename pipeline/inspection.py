@@ -59,7 +59,7 @@ def verify(path: str) -> Outcome:
                 read(source, file)
             except DamagedError as error:
                 faults.append(str(error))
-        if len(faults) == len(files) > 1:
+        if len(faults) > max(1, len(files) / 2):
             faults.insert(0, f"{source.name}/{MANIFEST} may belong to another folder")
         problems += faults
         rows.append({"path": source.name, "files": len(files) + 1, "bytes": sum(file.size for file in files)})

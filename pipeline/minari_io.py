@@ -41,7 +41,7 @@ def export(path: str, destination: str) -> Outcome:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            Path(staging) / "data", _space(game), gym.spaces.Discrete(game.actions), jpeg_encoding=False
+            Path(staging, "data").absolute(), _space(game), gym.spaces.Discrete(game.actions), jpeg_encoding=False
         )
         for obs, steps, cut in _episodes(history):
             episode = minari.data_collector.EpisodeBuffer(
@@ -126,7 +126,7 @@ class MinariSource:
 
     def record(self, destination: Store, game: Game) -> None:
         """The episodes in order, as one lane."""
-        storage = self._storage.read(self._folder)
+        storage = self._storage.read(self._folder.absolute())
         found = storage.observation_space.shape, storage.action_space
         if found != (game.obs_shape, gym.spaces.Discrete(game.actions)):
             raise TutelageError(

@@ -19,6 +19,7 @@ from ..trainer.agent import Agent, pool_frames
 from ..trainer.device import Device
 from ..trainer.networks import QNetwork, weights_of
 from ..trainer.settings import Settings
+from .board import Board
 from .tasks import Context, StoppedError, Update
 
 METRICS_EVERY = 1000
@@ -105,6 +106,7 @@ class _Training:
         # A student never starts from the weights or the games of the teacher with the same seed.
         self._agent = Agent(job.game, job.settings, (job.seed, int(self._teaches)), device, job.curriculum)
         self._journal = Journal(job.store, job.manifest, earlier, None if self._teaches else job.settings.replay_size)
+        self._board = Board(job.store, self._journal.steps)
         self._evaluated = -1
         if earlier and earlier.manifest.checkpoint:
             recent = earlier.strips(earlier.steps - job.settings.replay_size, earlier.steps)
@@ -136,18 +138,23 @@ class _Training:
             self._checkpoint()
             raise
         finally:
+            self._board.close()
             self._journal.wait()
+
+    def _log(self, table: str, row: dict[str, Any]) -> None:
+        self._journal.log(table, row)
+        self._board.log(table, row)
 
     def _play(self) -> None:
         agent, journal, before = self._agent, self._journal, self._agent.step
         played, games = agent.advance()
         journal.add(played)
         for game in games:
-            journal.log("games", game._asdict())
+            self._log("games", game._asdict())
         if self._teaches and due(before, agent.step, self._settings.snapshot_every):
             journal.snapshot(weights_of(agent.learner.master))
         if agent.match and agent.match.step == before:
-            journal.log("matches", agent.match._asdict())
+            self._log("matches", agent.match._asdict())
 
     def _tick(self, before: int) -> None:
         agent = self._agent
@@ -159,7 +166,7 @@ class _Training:
                 "level": agent.level.value,
                 "epsilon": value_at(self._settings.epsilon, agent.step),
             }
-            self._journal.log("metrics", row | agent.learner.metrics())
+            self._log("metrics", row | agent.learner.metrics())
         if due(self._from_offline(before), self._from_offline(agent.clock), self._settings.checkpoint_every):
             self._checkpoint()
         self._context.poll(self._progress)
@@ -178,7 +185,7 @@ class _Training:
         agent = self._agent
         scores = agent.evaluate(games, lambda played: self._context.poll())
         for score in scores:
-            self._journal.log("evaluations", {"step": agent.step, "updates": agent.learner.updates, "score": score})
+            self._log("evaluations", {"step": agent.step, "updates": agent.learner.updates, "score": score})
         self._evaluated = agent.step
         return float(np.mean(scores))
 
@@ -201,3 +208,15 @@ class _Training:
         if agent.studying:
             return Update(name, agent.learner.updates, self._settings.offline_updates, "updates")
         return Update(name, agent.step, self._settings.steps, "steps", agent.level.value)
+
+
+def summary(history: History) -> dict[str, Any]:
+    manifest, cost = history.manifest, history.manifest.cost
+    return {
+        "name": history.store.folder,
+        "steps": manifest.steps,
+        "level": manifest.level,
+        "evaluation": manifest.evaluation,
+        "updates": cost.updates,
+        "seconds": cost.seconds,
+    }

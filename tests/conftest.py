@@ -1,4 +1,5 @@
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,11 @@ def bucket(s3_server, tmp_path):
     name = "".join(c for c in tmp_path.name.lower() if c.isalnum())
     s3fs.S3FileSystem().mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that is ours and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]

@@ -74,5 +74,9 @@ def output_of(process, seconds=240):
 
 def files_in(folder):
     """The bytes of each file, by its path inside the folder."""
-    paths = (path for path in sorted(Path(folder).rglob("*")) if path.is_file() and path.name != ".lock")
+    paths = (
+        path
+        for path in sorted(Path(folder).rglob("*"))
+        if path.is_file() and not {".lock", "tensorboard"} & set(path.parts)
+    )
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

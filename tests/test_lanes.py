@@ -65,7 +65,7 @@ def test_the_logged_score_is_a_plain_emulators_raw_total_over_all_lives():
 def test_a_timed_out_atari_game_keeps_its_own_last_frame_and_bootstraps():
     game = find_game("pong")
     short = game.model_copy(update={"preprocessing": game.preprocessing | {"time_limit": 40}})
-    played, unlimited = play(short, 100), play(game, 100)
+    played = play(short, 100)
     strip = Strip.of_rounds(short, played)
     flat = strip.steps.reshape(-1)
     np.testing.assert_array_equal(
@@ -74,8 +74,12 @@ def test_a_timed_out_atari_game_keeps_its_own_last_frame_and_bootstraps():
     t = int(np.flatnonzero(ended(strip.steps[:, 0]))[0])
     assert strip.steps["truncated"][t, 0] and not strip.steps["terminated"].any()
     last_frame = strip.frames[strip.steps["frame"][t, 0] + 4]
-    # The limit can fall inside the four skipped frames, so the ball may be a few pixels behind.
-    assert (last_frame != unlimited[t].next_frame[0]).sum() < (last_frame != played[t + 1].obs[0, -1]).sum() / 2
+    # With its default autoreset, ALE returns a game's last observation like any other.
+    plain = ale_py.AtariVectorEnv("pong", 2, num_threads=1, max_num_frames_per_episode=160)
+    plain.reset(seed=lane_seeds(np.random.default_rng(0), 2))
+    last_obs = [plain.step(one.steps["action"].copy())[0] for one in played[: t + 1]][-1]
+    np.testing.assert_array_equal(last_frame, last_obs[0, -1])
+    assert (last_frame != played[t + 1].obs[0, -1]).any()
     assert strip.returns(len(flat), 3, 0.5).discount[2 * t] == 0.5
 
 

@@ -1,5 +1,7 @@
 """Small environments and generated steps whose right answers are known exactly."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -17,6 +19,10 @@ class Catch(gym.Env):
 
     def __init__(self, render_mode=None):
         self.render_mode = render_mode
+        # One byte a step, by which a test knows how far a killed process had come.
+        self.log = os.environ.get("TOY_STEP_LOG") and os.open(
+            os.environ["TOY_STEP_LOG"], os.O_CREAT | os.O_APPEND | os.O_WRONLY
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -25,6 +31,8 @@ class Catch(gym.Env):
 
     def step(self, action):
         self.row, self.paddle = self.row + 1, min(4, max(0, self.paddle + int(action) - 1))
+        if self.log:
+            os.write(self.log, b".")
         landed = self.row == 5
         return self.obs(), landed * (1.0 if self.paddle == self.column else -1.0), landed, False, {}
 

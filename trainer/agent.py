@@ -92,7 +92,8 @@ class Agent:
         count = min(STUDY_UPDATES, settings.offline_updates - self.learner.updates)
         rows = np.zeros((count, settings.batch_size), self._rows)
         self.lessons.fill(rows, step=0, strength=1.0)
-        rate = value_at(settings.offline_learning_rate, self.learner.updates)
+        rates = ((0, settings.offline_learning_rate), (settings.offline_updates, value_at(settings.learning_rate, 0)))
+        rate = value_at(rates, self.learner.updates)
         self.learner.update(rows, rate, td=settings.offline_td or settings.imitate == "none")
         if due(before, self.clock, settings.sync_every) or not self.studying:
             self.learner.sync()

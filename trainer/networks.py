@@ -21,9 +21,6 @@ SHAPES = {
 }
 VECTOR_WIDTH = {"nature": 128, "small": 64}
 
-# The standard deviation of standardised pixels.
-SPREAD = 1.0
-
 _seeding = threading.Lock()
 
 
@@ -85,7 +82,7 @@ class QNetwork(nn.Module):
         """
         frames = obs.reshape(-1, *self.centre.shape).float()
         self.centre.copy_(frames.mean(0).round())
-        self.gain.copy_(255 * SPREAD / (frames - self.centre).std().clamp(min=4))
+        self.gain.copy_(255 / (frames - self.centre).std().clamp(min=4))
 
     def fits(self, weights: Mapping[str, np.ndarray]) -> bool:
         return {name: w.shape for name, w in weights.items()} == {n: t.shape for n, t in self.state_dict().items()}

@@ -11,7 +11,7 @@ Layer = Mapping[str, Any]
 
 # Smaller games than Atari's learn with larger steps and fewer updates.
 FAMILIES: dict[str, Layer] = {
-    "atari": {},
+    "atari": {"n_step": 6, "replay_size": 50_000, "epsilon": ((0, 1.0), (30_000, 0.01))},
     "minatar": {"steps": 250_000, "batch_size": 128, "update_every": 16, "learning_rate": 1e-3},
     "gymnasium": {
         "steps": 100_000,

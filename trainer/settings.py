@@ -1,4 +1,4 @@
-"""Every setting, as one flat frozen record. The defaults are those of the `default` preset on Atari."""
+"""Every setting, as one flat frozen record. Presets and methods override these defaults."""
 
 from typing import Any, Literal
 
@@ -63,7 +63,9 @@ class Teaching(Frozen):
     offline_updates: int = Field(0, ge=0, description="Updates on the curriculum before the first step")
     offline_stage: Literal["best", "all"] = Field("all", description="Which windows those updates draw from")
     offline_td: bool = Field(False, description="Whether those updates include the TD loss")
-    offline_learning_rate: Schedule = Field(((0, 2.5e-4),), description="Their step size, by update")
+    offline_learning_rate: float = Field(
+        1e-3, gt=0, le=1, description="Their first step size; it falls to the online one"
+    )
     advice: Literal["none", "action", "value"] = Field("none", description="What the live teacher advises")
     advice_budget: float = Field(0.02, ge=0, le=1, description="Pieces of advice, as a share of `steps`")
     trigger: Trigger = Field("early", description="When advice is asked for and given")

@@ -1,0 +1,33 @@
+# Each target makes .venv if it is missing. PYTHON chooses the interpreter that it is made from.
+PYTHON ?= python3
+BIN := .venv/bin
+# A strict editable install links each file, so it is repeated when a folder's list of files changes.
+LAYOUT := pyproject.toml constraints.txt datasets trainer pipeline pipeline/templates
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/tutelage run --preset demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd .venv && bin/mypy --config-file ../pyproject.toml -p tutelage
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/speed.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(LAYOUT) | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-%: $(LAYOUT) | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $@ .venv/installed

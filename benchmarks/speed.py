@@ -1,0 +1,153 @@
+"""Time the real commands beside the peers, in one run on this machine.
+
+python benchmarks/speed.py [GAME]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import peers
+import torch
+
+from tutelage import open_curriculum, open_history
+from tutelage.pipeline.workers import CORES
+from tutelage.trainer.device import Device
+from tutelage.trainer.networks import load_network
+from tutelage.trainer.scores import LoadedWindow
+
+GAME = sys.argv[1] if len(sys.argv) > 1 else "pong"
+DEVICE = Device()
+# Enough steps for a steady rate; the first thousand hold the warm-up and are left out.
+STEPS, SB3_STEPS = (60_000, 8000) if DEVICE.is_gpu else (3000, 480)
+EQUAL_WORK = {"batch_size": 128, "update_every": 4, "warmup_steps": 200, "final_games": 0, "epsilon": 0.01}
+# Multiply-adds of the Nature network's layers for one observation.
+LAYERS = np.array([20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512])
+# 32 samples a step, each with three forward passes and a backward one that skips the input; and acting.
+STEP_FLOPS = 2 * (32 * (5 * LAYERS.sum() - LAYERS[0]) + LAYERS.sum())
+# A value and two products for the derivative; one in the first layer, whose input has none.
+SCORE_FLOPS = 2 * (3 * LAYERS.sum() - LAYERS[0])
+
+
+def tutelage(*words, **settings):
+    """The command's result, and its seconds with start-up."""
+    words += tuple(word for name, value in settings.items() for word in ("--set", f"{name}={value}"))
+    started = time.perf_counter()
+    out = subprocess.check_output([sys.executable, "-m", "tutelage.cli", *map(str, words), "--env", GAME, "--json"])
+    return json.loads(out), time.perf_counter() - started
+
+
+def steady_rate(made, at_once):
+    """Total steps a second of learners that ran `at_once` at a time, over the steps after their first thousand."""
+    rates = []
+    for path in made["paths"][:at_once]:
+        metrics = open_history(path).table("metrics").to_pydict()
+        rates.append((metrics["step"][-1] - metrics["step"][0]) / (metrics["seconds"][-1] - metrics["seconds"][0]))
+    return sum(rates)
+
+
+def sb3_rate(lanes, processes=1):
+    threads = max(1, CORES // processes)
+    command = [sys.executable, peers.__file__, GAME, str(lanes), str(SB3_STEPS), str(threads)]
+    running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(processes)]
+    return sum(SB3_STEPS / float(process.communicate()[0].split()[-1]) for process in running)
+
+
+def calls_per_second(function, seconds=2.0):
+    function()
+    count, started = 0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        function()
+        count += 1
+    return count / (time.perf_counter() - started)
+
+
+def peak_flops(dtype):
+    """A large convolution, which is as fast as torch gets on this device."""
+    x, weight = (
+        torch.randn(shape, device=DEVICE.torch).to(dtype, memory_format=torch.channels_last)
+        for shape in ((512 if DEVICE.is_gpu else 16, 256, 18, 18), (256, 256, 3, 3))
+    )
+    return 2 * len(x) * 256 * weight.numel() * calls_per_second(lambda: torch.conv2d(x, weight)[0, 0, 0, 0].item())
+
+
+def row(work, ours, peer=None, limit=None):
+    beside = f"{peer[0]}: {peer[1]:,.0f} | {ours / peer[1]:.2f}×" if peer else " | "
+    print(f"| {work} | {ours:,.0f} | {beside} | {f'{ours / limit:.0%}' if limit else ''} |", flush=True)
+
+
+def training(root):
+    limit = peak_flops(DEVICE.dtype) / STEP_FLOPS
+    by_lanes = {lanes: sb3_rate(lanes) for lanes in (1, 4, 16)}
+    best = max(by_lanes, key=by_lanes.get)
+    one, _ = tutelage("record", "--teachers", 1, "--root", root / "one", steps=STEPS, **EQUAL_WORK)
+    row("one teacher, steps/s", steady_rate(one, 1), (f"SB3, {best} lanes", by_lanes[best]), limit)
+    five, _ = tutelage("record", "--teachers", 5, "--root", root / "five", steps=STEPS, **EQUAL_WORK)
+    together = 5 if DEVICE.is_gpu else min(5, CORES)
+    row("five teachers, total steps/s", steady_rate(five, together), ("5 SB3 processes", sb3_rate(best, 5)), limit)
+    return limit
+
+
+def scoring(root):
+    """On two teachers that mostly play at random: scoring costs the same whatever they know."""
+    steps = 200_000 if DEVICE.is_gpu else 30_000
+    cheap = {"steps": steps, "update_every": 400, "snapshot_every": steps // 3, "final_games": 0, "lanes": 4}
+    recorded, _ = tutelage("record", "--teachers", 2, "--root", root, **cheap)
+    made, _ = tutelage("score", "--root", root)
+    curriculum = open_curriculum(made["paths"][0])
+    # Labels are timed apart: the cache keeps them, and loses the scores.
+    labels = {curriculum.read(window.labels) for window in curriculum.manifest.windows}
+    for entry in root.glob("*/cache/*"):
+        if entry.read_bytes()[64:] not in labels:
+            entry.unlink()
+    Path(made["paths"][0], "manifest.json").unlink()
+    made, seconds = tutelage("score", "--root", root)
+
+    history = open_history(recorded["paths"][0])
+    networks = [load_network(history.game, history.manifest.architecture, history.snapshot(i)) for i in (0, -1)]
+    networks = [network.to(DEVICE.torch) for network in networks]
+    strip, limit, count = history.strip(0, 4096), peak_flops(torch.float32) / SCORE_FLOPS, made["scores_computed"]
+    fastest = {}
+    for name, scorer in peers.SCORERS.items():
+        for size in (256, 2048) if DEVICE.is_gpu else (32, 128):
+            batch = peers.oracles.window_batch(strip, np.arange(size), 6, 0.99)
+            batch = {k: v.to(DEVICE.torch, torch.float32 if v.is_floating_point() else None) for k, v in batch.items()}
+            rate = size * calls_per_second(lambda: scorer(*networks, batch).cpu(), 1.5)  # noqa: B023
+            fastest[name] = max(rate, fastest.get(name, 0))
+    for peer in fastest.items():
+        row(f"`score`, disk to shards with start-up, {count:,} scores, scores/s", count / seconds, peer, limit)
+    with DEVICE.own_stream():
+        window, placed = LoadedWindow(strip, 4000, 6, 0.99, DEVICE), [DEVICE.place(network) for network in networks]
+        in_memory = 4000 * calls_per_second(lambda: window.scores(*placed))
+        row("scoring in memory, scores/s", in_memory, ("plain jvp", fastest["plain jvp"]), limit)
+        labeller = DEVICE.working_copy(placed[1])
+        row("labels in memory, steps/s", 4000 * calls_per_second(lambda: window.q_values(labeller)))
+    sampler = curriculum.sampler()
+    row("`sampler.sample(128)`, transitions/s", 128 * calls_per_second(lambda: sampler.sample(128)))
+
+
+def students(root, limit):
+    def rate(method, seeds, at_once, **own):
+        words = ("train-student", "--method", method, "--seeds", seeds, "--root", root)
+        return steady_rate(tutelage(*words, **{"steps": STEPS} | EQUAL_WORK | own)[0], at_once)
+
+    alone = rate("none", 1, 1)
+    # A random stage every 500 steps changes windows far more often than a real student does.
+    streaming = rate("progress", 1, 1, stage="random", match_every=STEPS // 6)
+    row("a streaming student, steps/s", streaming, ("no teacher", alone), limit)
+    twelve = rate("progress", 12, min(12, 8 if DEVICE.is_gpu else CORES), steps=STEPS * 2 // 3)
+    row("twelve students, total steps/s", twelve, ("one alone", streaming), limit)
+
+
+if __name__ == "__main__":
+    print(f"{GAME} on {torch.cuda.get_device_name() if DEVICE.is_gpu else 'the CPU'}, {CORES} cores, {DEVICE.dtype}\n")
+    print("| work | Tutelage | peer | ratio | of the hardware's limit |\n|---|---|---|---|---|")
+    torch.set_num_threads(CORES)
+    with tempfile.TemporaryDirectory() as folder:
+        step_limit = training(Path(folder))
+        scoring(Path(folder) / "scored")
+        students(Path(folder) / "scored", step_limit)

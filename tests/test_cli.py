@@ -1,0 +1,150 @@
+"""The commands as users type them."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import CATCH, cli, files_in, invoke, output_of, python, refusal, sets, small
+from PIL import Image
+
+from tutelage import open_history
+
+
+def test_each_command_prints_the_next_and_that_works():
+    words = ["record", "--teachers", "2", *small("my runs/é [1]", offline_updates=200)]
+    for expected in ("record", "score", "train-student", "evaluate"):
+        assert words[0] == expected
+        made = cli(*words)
+        assert all(Path(path, "manifest.json").is_file() for path in made["paths"])
+        words = shlex.split(made["next"])[1:]
+    assert made["mean"] > 0.8 and len(made["scores"]) == 30
+
+
+def test_the_bare_commands_work_in_order_on_pong(monkeypatch):
+    monkeypatch.setenv("TUTELAGE_ROOT", "elsewhere")
+    brief = sets(lanes=1, warmup_steps=850, final_games=0, snapshot_every=860, replay_size=1000)
+    teachers = cli("record", "--teachers", 1, "--steps", 1000, *brief)["paths"]
+    assert teachers == ["elsewhere/pong/teachers/teacher-0"]
+    assert cli("inspect", *teachers)["bytes_per_step"] < 100
+    assert cli("score")["labels"]
+    (row,) = cli("train-student", "--steps", 20, *brief, *sets(offline_updates=5, eval_games=1))["rows"]
+    assert row["name"].startswith("tutor") and row["updates"] == 5
+
+
+def test_later_commands_find_the_only_game_in_the_root(root):
+    assert "catch-v0" in cli("score", "--root", root)["paths"][0]
+
+
+def test_asking_for_more_teachers_adds_only_the_missing_ones(root):
+    before = files_in(root / "catch-v0/teachers")
+    assert len(cli("record", "--teachers", 4, *small(root))["paths"]) == 4
+    after = files_in(root / "catch-v0/teachers")
+    assert before.items() < after.items() and all(name.startswith("teacher-3") for name in after.keys() - before.keys())
+
+
+def test_the_same_seed_gives_the_same_history_and_another_seed_does_not(root, tmp_path):
+    again = open_history(cli("record", "--teachers", 1, *small(tmp_path / "again"))["paths"][0])
+    first, second = (open_history(root / f"catch-v0/teachers/teacher-{seed}") for seed in (0, 1))
+    assert again.identity == first.identity != second.identity
+
+
+def test_a_changed_setting_never_mixes_into_old_work(root):
+    before = files_in(root)
+    assert "batch_size=32, not 16" in refusal("record", *small(root, batch_size=16))
+    assert files_in(root) == before
+    runs = [cli("train-student", "--method", "zpd", *small(root, steps=80, margin=m))["paths"] for m in (0.8, 0.5, 0.8)]
+    assert runs[0] == runs[2] != runs[1]
+
+
+def test_run_trains_a_taught_student_beside_an_untaught_one(root):
+    made = cli("run", "--teachers", 3, *small(root, offline_updates=100))
+    assert [row["name"].split("-")[0] for row in made["rows"]] == ["teacher"] * 3 + ["tutor", "none"]
+    assert made["paths"][-1].endswith(".html")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("record --env pnog", "unknown game 'pnog'; did you mean 'pong'"),
+        ("record --env warlords", "for one player"),
+        ("record --env nowhere:Game-v0", "cannot import 'nowhere'"),
+        ("record --env Pendulum-v1", "continuous actions"),
+        ("record --env FrozenLake-v1", "Discrete observations"),
+        ("record --set batchsize=3", "unknown setting 'batchsize'; did you mean 'batch_size'"),
+        ("record --set lanes=0", "lanes: Input should be greater"),
+        ("record --set lanes=true --dry-run", "lanes is not a switch"),
+        ("record --set epsilon=2", "between 0 and 1"),
+        ("record --set lanes", "key=value"),
+        ("record --steps 1.5", "not a whole number"),
+        ("record --preset fast", "unknown preset"),
+        ("record --config absent.toml", "cannot read absent.toml"),
+        ("record --device cuda:99", "no GPU for --device cuda:99"),
+        ("record --set replay_size=1e12", "GB of memory"),
+        ("record --teacher 3", "--teachers"),
+        ("score --teachers 5", "too few teachers: runs/catch-v0/teachers has 3 finished"),
+        ("score --env boxing", "too few teachers"),
+        ("train-student --env boxing", "no curriculum in runs/boxing"),
+        ("train-student --method tutr", "did you mean 'tutor'"),
+        ("train-student --set lead=7", "was scored with lead=2"),
+        ("train-student --env boxing --curriculum {curriculum}", "was made for Catch-v0, not boxing"),
+        ("train-student --curriculum runs/catch-v0/teachers/teacher-0", "is a 'history', not a curriculum"),
+        ("evaluate nowhere", "nowhere/manifest.json is missing"),
+        ("verify nowhere", "no history, curriculum or run at nowhere"),
+    ],
+)
+def test_a_mistake_is_one_line_that_names_the_cause(root, curriculum, words, cause):
+    before = files_in(root)
+    assert cause in refusal(*words.format(curriculum=curriculum.name).split())
+    assert files_in(root) == before and not Path("nowhere").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_an_absent_gpu_is_named():
+    assert "no GPU" in refusal("record", "--device", "cuda")
+
+
+def test_a_curriculum_of_other_preprocessing_is_refused():
+    brief = sets(lanes=1, final_games=1, replay_size=100)
+    cli("record", "--teachers", 1, "--steps", 8, *brief)
+    (curriculum,) = cli("score")["paths"]
+    line = refusal("train-student", "--env", "ALE/Pong-v5", "--curriculum", curriculum)
+    assert "other preprocessing: sticky is 0.0 there, 0.25 here" in line
+
+
+@pytest.mark.parametrize("steps", ["1.6e2", "1_60", "160"])
+def test_settings_work_as_people_save_and_type_them(steps):
+    Path("my config.toml").write_bytes(f'\ufeffenv = "{CATCH}"\r\nlanes = 4\r\nsteps = {steps}\r\n'.encode())
+    for extra in ([], ["--steps", steps], ["--set", f"steps={steps}"]):
+        (path,) = cli("record", "--teachers", 1, "--config", "my config.toml", *extra)["paths"]
+        assert (open_history(path).steps, open_history(path).manifest.lanes) == (160, 4)
+
+
+def test_a_dry_run_states_costs_that_come_true_and_writes_nothing(tmp_path):
+    words = ["record", "--teachers", 2, *small(tmp_path / "new")]
+    costs = cli(*words, "--dry-run")
+    assert costs["tasks"] == 2 and not (tmp_path / "new").exists()
+    cli(*words)
+    assert sum(map(len, files_in(tmp_path / "new").values())) < costs["disk_mb"] * 1e6
+    assert cli(*words, "--dry-run")["tasks"] == 0
+    assert (
+        cli("score", "--dry-run", *small(tmp_path / "new"))["scores"]
+        == cli("score", *small(tmp_path / "new"))["scores"]
+    )
+
+
+def test_inspect_summarises_one_thing_or_a_whole_root(shared_root, curriculum):
+    assert [row["kind"] for row in cli("inspect", shared_root)["rows"]] == ["history"] * 3 + ["curriculum"]
+    assert cli("inspect", curriculum.name)["steps"] == 18 * 400
+    assert "games: 480" in invoke("inspect", shared_root / "catch-v0/teachers/teacher-0").stdout
+
+
+def test_the_video_is_the_first_evaluated_game(root):
+    (path,) = cli("evaluate", root / "catch-v0/teachers/teacher-0", "--games", 2, "--video")["paths"]
+    with Image.open(path) as video:
+        assert video.n_frames == 5 and video.height > 100
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from tutelage.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    assert not {"numpy", "torch", "pydantic", "dask"} & set(output_of(python("-c", code)).split())

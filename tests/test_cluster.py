@@ -1,0 +1,111 @@
+"""The cluster that starts itself, and a real scheduler with separate workers. All of it on loopback."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from unittest import mock
+
+import psutil
+import s3fs
+from distributed import Client
+from helpers import cli, files_in, python, refusal, small
+
+from tutelage import open_curriculum, open_history
+from tutelage.datasets.store import Store
+from tutelage.pipeline import cluster, workers
+from tutelage.pipeline.scoring import Scoring
+from tutelage.pipeline.tasks import Context
+from tutelage.pipeline.windows import make_window
+from tutelage.trainer.settings import Settings
+
+
+def test_each_gpu_gets_its_own_worker_and_all_listen_on_loopback(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    with mock.patch("torch.cuda.device_count", return_value=2):
+        two = cluster.Cluster(Store("runs"), "cuda")
+    with mock.patch.object(workers, "abilities", return_value=workers.Abilities("", 2, 80 * 10**9, True)):
+        assert two.layout(5, 10**9) == (2, 3) and two.layout(5, 50 * 10**9) == (2, 1)
+    with two:
+        seen = two._start(2, 3).run(os.getenv, "CUDA_VISIBLE_DEVICES")
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
+    assert sorted(seen.values()) == ["3", "5"]
+    assert len(listening) >= 5 and set(listening) == {"127.0.0.1"}
+
+
+def test_a_scoring_task_that_runs_twice_writes_the_same_files(root):
+    histories = [open_history(path) for path in sorted(root.glob("*/teachers/*"))]
+    job = Scoring(Store("first"), histories, Settings()).jobs[0]
+    first, files = make_window(job, Context("cpu", 1)), files_in("first")
+    second = make_window(job, Context("cpu", 1))
+    assert first[:2] == second[:2] and files_in("first") == files and first.computed > second.computed == 0
+
+
+@contextmanager
+def scheduler_with_workers(folder):
+    """Yields the address, and a function that adds workers, each in a folder of its own."""
+    loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    contact = folder / "scheduler.json"
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    processes = [python("-m", "dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", contact, **quiet)]
+
+    def add(count):
+        for _ in range(count):
+            (home := folder / f"worker-{len(processes)}").mkdir()
+            options = ["--nthreads", 1, "--no-nanny", "--memory-limit", 0]
+            processes.append(python("-m", "dask", "worker", address, *loopback, *options, cwd=home, **quiet))
+        with Client(address) as client:
+            client.wait_for_workers(len(processes) - 1, timeout=120)
+        return processes[-1]
+
+    try:
+        while not (contact.exists() and contact.read_text().endswith("}")):
+            assert processes[0].poll() is None
+            time.sleep(0.05)
+        address = json.loads(contact.read_text())["address"]
+        yield address, add
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_workers_that_share_only_s3_make_the_same_curriculum_however_many_survive(bucket, tmp_path, monkeypatch):
+    fs, root = s3fs.S3FileSystem(use_listings_cache=False), f"{bucket}/runs"
+
+    def score_afresh():
+        for name in ("cache", "curricula"):
+            if fs.exists(f"{root}/catch-v0/{name}"):
+                fs.rm(f"{root}/catch-v0/{name}", recursive=True)
+        made = cli("score", *words)
+        assert made["scores_computed"] > 0 and cli("verify", root)["verified"]
+        return open_curriculum(made["paths"][0]).identity
+
+    def kill_midway(worker):
+        while not fs.exists(f"{root}/catch-v0/cache") or fs.exists(f"{root}/catch-v0/curricula/latest.txt"):
+            time.sleep(0.01)
+        worker.kill()
+
+    with scheduler_with_workers(tmp_path) as (address, add_workers):
+        words = ["--scheduler", address, *small(root)]
+        with mock.patch.object(cluster, "CONNECT_SECONDS", 1):
+            assert "the cluster has no worker" in refusal("record", *words)
+            add_workers(1)
+            assert "no worker with a GPU" in refusal("record", *words, "--device", "cuda") or workers.find_gpus("auto")
+        with mock.patch.object(workers, "code_version", return_value="other"):
+            assert "lacks this version" in refusal("record", *words)
+        cli("record", "--teachers", 2, *words)
+        with_one = score_afresh()
+        victim = add_workers(2)
+        with_three = score_afresh()
+        threading.Thread(target=kill_midway, args=(victim,), daemon=True).start()
+        assert with_one == with_three == score_afresh() and victim.poll() is not None
+        assert cli("train-student", "--method", "progress", *words)["rows"][0]["evaluation"] > 0.5
+
+
+def test_an_unreachable_scheduler_is_an_error(closed_port):
+    with mock.patch.object(cluster, "CONNECT_SECONDS", 0.5):
+        assert "cannot reach a Dask scheduler" in refusal("record", "--scheduler", f"tcp://127.0.0.1:{closed_port}")

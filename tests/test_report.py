@@ -1,0 +1,61 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import cli, small
+from playwright.sync_api import sync_playwright
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tutelage import open_history
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+NO_BACKGROUND = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH")
+def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
+    (run,) = cli("train-student", "--method", "progress", *small(root, steps=800, eval_every=200))["paths"]
+    Path(run).rename(Path(run).with_name("<script>alert(1)"))
+    (page_path,) = cli("report", root)["paths"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=NO_BACKGROUND).new_page()
+        trouble, requests = [], []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda message: trouble.append(message))
+        page.on("request", lambda request: requests.append(request.url))
+        page.set_viewport_size({"width": 380, "height": 800})
+        page.goto(Path(page_path).as_uri())
+        first = page.locator(".stage:visible h4").first.inner_text()
+        page.get_by_label("Stage", exact=True).press("ArrowRight")
+        assert page.locator(".stage:visible").count() == 1
+        assert page.locator(".stage:visible h4").first.inner_text() != first
+        assert page.get_by_role("cell", name="<script>alert(1)").count() == 1
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert not trouble and [url for url in requests if not url.startswith("data:")] == [Path(page_path).as_uri()]
+    saved = {path.stem.removeprefix("catch-v0-") for path in (root / "report/figures").glob("*.pdf")}
+    assert {"teachers", "student-evaluations", "paths", "agreement", "stage-0-scores", "stage-0-states"} <= saved
+
+
+def test_a_useless_teacher_and_missing_scores_are_announced(tmp_path):
+    words = small(tmp_path / "runs", steps=800, warmup_steps=1000, epsilon=1)
+    cli("record", "--teachers", 2, *words)
+    cli("pack", cli("score", *words)["paths"][0], "idle.zip")
+    page = Path(cli("report", "idle.zip")["paths"][0]).read_text()
+    assert "has learned little or nothing" in page and "no progress scores" in page
+
+
+def test_a_good_teachers_own_report_raises_no_notice(root):
+    page = Path(cli("report", root / "catch-v0/teachers/teacher-0")["paths"][0]).read_text()
+    assert 'class="notice"' not in page and page.count("<img") == 1
+
+
+def test_tensorboard_gets_cleanrls_names(shared_root):
+    folder = shared_root / "catch-v0/teachers/teacher-0"
+    events = EventAccumulator(str(folder / "tensorboard")).Reload()
+    assert {"charts/episodic_length", "charts/SPS", "losses/td_loss", "losses/q_values"} <= set(
+        events.Tags()["scalars"]
+    )
+    returns = [event.value for event in events.Scalars("charts/episodic_return")]
+    assert returns == open_history(folder).episodes["score"].to_pylist()
