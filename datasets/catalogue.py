@@ -43,4 +43,4 @@ def _below(store: Store, depth: int) -> list[Store]:
     if _OWN_FOLDERS & set(names):
         return [store]
     inside = [name for name in SHELVES if name in names] or [name for name in names if not name.startswith(".")]
-    return [found for name in inside if depth and name != store.folder for found in _below(store / name, depth - 1)]
+    return [found for name in inside if depth for found in _below(store / name, depth - 1)]

@@ -30,7 +30,8 @@ Schedule = Annotated[Points, Field(min_length=1), BeforeValidator(_as_points), A
 def value_at(schedule: Points, step: int) -> float:
     if step >= schedule[-1][0]:
         return schedule[-1][1]
-    return float(np.interp(step, *zip(*schedule, strict=True)))
+    steps, values = zip(*schedule, strict=True)
+    return float(np.interp(step, steps, values))
 
 
 def due(before: int, after: int, period: int) -> int:

@@ -1,6 +1,7 @@
 """Reading a curriculum: windows of teachers' steps, their scores and labels, and the table of stages."""
 
 import bisect
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,7 +16,7 @@ from .game import Architecture
 from .history import Cost
 from .manifest import Manifest, identity, read_manifest
 from .sampling import Sampling
-from .sources import Downloads, open_source
+from .sources import Downloads, open_source, retried
 from .steps import Strip
 from .store import File, Location, Store, as_store, read
 from .strips import StoredStrip, read_strip
@@ -124,7 +125,8 @@ class Curriculum:
     def __init__(self, location: Location | Store) -> None:
         self.store = as_store(location)
         self.source = open_source(self.store)
-        self.manifest = read_manifest(self.source, {"curriculum": CurriculumManifest})
+        fetch = partial(read_manifest, self.source, {"curriculum": CurriculumManifest})
+        self.manifest = fetch() if self.store.is_local else retried(fetch)
         self.name, self.game = self.source.name, self.manifest.game
         self._lows = [stage.low or 0.0 for stage in self.manifest.stages[1:]]
 

@@ -32,7 +32,9 @@ def zip_files(files: Mapping[str, bytes]) -> bytes:
 
 def encode_arrays(arrays: Mapping[str, np.ndarray], level: int = 3) -> bytes:
     """One Zarr group in one file, which therefore has one hash and cannot lose a chunk unseen."""
-    import zarr  # Only writers pay for this import.
+    # Only writers pay for these imports.
+    import zarr
+    from zarr.codecs import ZstdCodec
 
     memory: dict[str, Any] = {}
     group = zarr.create_group(zarr.storage.MemoryStore(memory))
@@ -43,7 +45,7 @@ def encode_arrays(arrays: Mapping[str, np.ndarray], level: int = 3) -> bytes:
             shape=array.shape,
             dtype=array.dtype,
             chunks=tuple(max(1, size) for size in (rows, *array.shape[1:])[: array.ndim]),
-            compressors=zarr.codecs.ZstdCodec(level=level),
+            compressors=ZstdCodec(level=level),
             config={"write_empty_chunks": True},
         )[...] = array
     return zip_files({name: buffer.to_bytes() for name, buffer in memory.items()})

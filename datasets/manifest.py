@@ -42,7 +42,7 @@ class Manifest(Frozen):
     def encode(self) -> bytes:
         """`checksum` is the hash of these bytes with zeros in its own place."""
         body = {"format": FORMAT, "checksum": _BLANK, **self.model_dump(mode="json")}
-        data = json.dumps(body, indent=1).encode()
+        data = json.dumps(body, separators=(",", ":")).encode()
         return data.replace(_BLANK.encode(), digest(data).encode(), 1)
 
 

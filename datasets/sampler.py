@@ -159,7 +159,7 @@ class Sampler:
             "bootstrap": returns.bootstrap,
         }
         if self.curriculum.has_labels:
-            rows["teacher_q"] = self.curriculum.labels(window)  # type: ignore[assignment]
+            rows["teacher_q"] = self.curriculum.labels(window)
         return strip.frames, rows
 
     def _weigh(self, stage: int | None, sizes: list[int]) -> None:

@@ -6,9 +6,10 @@ import tempfile
 import threading
 import time
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from .errors import DamagedError, TutelageError
 from .store import File, Location, Source, Store, TransferError, as_store, read, read_up_to
@@ -16,6 +17,8 @@ from .store import File, Location, Source, Store, TransferError, as_store, read,
 PACKED = ".zip"
 MAX_PACKED_BYTES = 2**33
 ATTEMPTS = 4
+
+Result = TypeVar("Result")
 
 
 class Packed:
@@ -63,6 +66,15 @@ def open_source(location: Location | Store) -> Source:
     return Packed(store) if packed else store
 
 
+def retried(transfer: Callable[[], Result]) -> Result:
+    """A transfer that was cut short looks like a damaged file, so both kinds of failure are tried again."""
+    for attempt in range(ATTEMPTS - 1):
+        with suppress(TransferError, DamagedError):
+            return transfer()
+        time.sleep(0.1 * 4**attempt)
+    return transfer()
+
+
 class Downloads:
     """Checked copies of remote files, shared by all of a user's runs. The least recently used go first."""
 
@@ -77,20 +89,12 @@ class Downloads:
             if file.matches(data := copy.read_bytes()):
                 os.utime(copy)
                 return data
-        data = self._transfer(source, file)
+        data = retried(lambda: read(source, file))
         self._folder.mkdir(parents=True, exist_ok=True)
         if file.size <= min(self._limit, shutil.disk_usage(self._folder).free):
             self._make_room(file.size)
             Store(self._folder).write(file.sha256, data)
         return data
-
-    @staticmethod
-    def _transfer(source: Source, file: File) -> bytes:
-        for attempt in range(ATTEMPTS - 1):
-            with suppress(TransferError, DamagedError):
-                return read(source, file)
-            time.sleep(0.1 * 4**attempt)
-        return read(source, file)
 
     def _make_room(self, needed: int) -> None:
         copies = []

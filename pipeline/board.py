@@ -19,7 +19,7 @@ class Board:
     """Writes only where TensorBoard is installed and the folder is local. Events after `step` are withdrawn."""
 
     def __init__(self, store: Store, step: int) -> None:
-        self._writer = None
+        self._store, self._writer = store, None
         if store.is_local and find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
@@ -31,9 +31,11 @@ class Board:
             scalars = {name: row[column] for column, name in names.items() if row[column] is not None}
             if table == "metrics":
                 scalars["charts/SPS"] = step / row["seconds"]
-            for name, value in scalars.items():
-                self._writer.add_scalar(name, value, step)
+            with self._store.failing("write", "tensorboard"):
+                for name, value in scalars.items():
+                    self._writer.add_scalar(name, value, step)
 
     def close(self) -> None:
         if self._writer:
-            self._writer.close()
+            with self._store.failing("write", "tensorboard"):
+                self._writer.close()

@@ -16,7 +16,8 @@ from ..trainer.device import find_gpus
 from . import workers
 from .tasks import Context, StoppedError, Update
 
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 RUNS_PER_GPU = 8
 CONNECT_SECONDS = 10
@@ -61,7 +62,7 @@ class Cluster:
         threads = max(1, workers.CORES // (processes * each))
         if processes * each > 1:
             return self._spread(self._start(processes, each), task, jobs, memory, threads, label)
-        results = []
+        results: list[Result] = []
         for job in jobs:
             self._count(label, len(results), len(jobs))
             results.append(task(job, self.context()))
@@ -116,7 +117,8 @@ class Cluster:
     ) -> list:
         # A local worker sees one GPU at most, whichever the user chose.
         device = "auto" if self._gpus and not self._scheduler else self._device
-        waiting, results = list(enumerate(jobs))[::-1], {}
+        waiting = list(enumerate(jobs))[::-1]
+        results: dict[int, Any] = {}
         running: dict[Future, tuple[int, str]] = {}
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         slots, deadline = [], time.monotonic() + CONNECT_SECONDS

@@ -68,8 +68,8 @@ def run(workspace: Workspace, cluster: Cluster, teachers: int, seeds: int, dry_r
     students = list({job.store.name: job for job in taught + untaught}.values())
     rows += train_all(students, cluster)
     paths = [*(job.store.name for job in recording), *scored.paths, *(job.store.name for job in students)]
-    made = [Curriculum(scoring.store), *(History(job.store) for job in (*recording, *students))]
-    paths += write_report(made, workspace.folder / "report").paths
+    learners = [History(job.store) for job in (*recording, *students)]
+    paths += write_report([Curriculum(scoring.store), *learners], workspace.folder / "report").paths
     return Outcome(paths, rows=rows, next=workspace.evaluate_command(taught[0].store.name))
 
 

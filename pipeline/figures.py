@@ -94,6 +94,8 @@ def embedding(points: np.ndarray, scores: np.ndarray) -> Figure:
     axes.set_axis_off()
     reach, order = float(np.abs(scores).max()) or 1.0, np.abs(scores).argsort()
     scale = SymLogNorm(reach / 10, vmin=-reach, vmax=reach)
-    dots = axes.scatter(*points[order].T, c=scores[order], cmap="coolwarm", norm=scale, s=12, linewidths=0)
+    dots = axes.scatter(
+        points[order, 0], points[order, 1], c=scores[order], cmap="coolwarm", norm=scale, s=12, linewidths=0
+    )
     figure.colorbar(dots, label="progress score Γ", ticks=[-reach, -reach / 10, 0, reach / 10, reach], format="%.1g")
     return figure

@@ -63,8 +63,8 @@ def export(path: str, destination: str) -> Outcome:
 
 def _space(game: Game) -> gym.spaces.Box:
     dtype: Any = np.dtype(game.dtype)
-    limits = {"b": (0, 1), "f": (-np.inf, np.inf)}.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return gym.spaces.Box(*limits, game.obs_shape, dtype)
+    limits: Any = {"b": (0, 1), "f": (-np.inf, np.inf)}.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return gym.spaces.Box(limits[0], limits[1], game.obs_shape, dtype)
 
 
 def _episodes(history: History) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:

@@ -105,7 +105,7 @@ def _spans(
     for step in steps:
         size = interval
         if settings.window_games and len(games["length"]):
-            first = games["end_step"].searchsorted(step) - settings.window_games // 2
+            first = int(games["end_step"].searchsorted(step)) - settings.window_games // 2
             first = max(0, min(first, len(games["length"]) - settings.window_games))
             size = int(games["length"][first : first + settings.window_games].sum())
         spans.append(window_span(step, min(size, most), history.steps, lanes))

@@ -178,7 +178,7 @@ def _groups(runs: list[History], leads: dict[str, Any]) -> dict[str, list[Histor
             "curriculum": parent[:8],
         }
         experiments.setdefault(repr(described), (described, []))[1].append(run)
-    groups = {}
+    groups: dict[str, list[History]] = {}
     for described, seeds in experiments.values():
         rivals = [other for other, _ in experiments.values() if other["method"] == described["method"]]
         differing = [key for key in described if any(other.get(key) != described[key] for other in rivals)]

@@ -93,7 +93,7 @@ def _places(workspace: Workspace, design: Study) -> Iterator[Workspace]:
 
 
 def _arms(design: Study, typed: Mapping[str, Any]) -> list[Arm]:
-    arms = []
+    arms: list[Arm] = []
     for arm in map(dict, design.arms):
         name, teachers = str(arm.pop("name", arm.get("method", "tutor"))), arm.pop("teachers", design.teachers)
         if name in (other.name for other in arms):

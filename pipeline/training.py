@@ -1,5 +1,6 @@
 """One teacher or student from start to finish, or from its last checkpoint: the agent, joined to its journal."""
 
+import gc
 import time
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -96,6 +97,8 @@ def train(job: TrainingJob, context: Context) -> None:
             device = Device(context.device, job.settings.precision, context.threads)
             with device.own_stream():
                 _Training(job, earlier.stopped() if earlier else None, device, context).run()
+            # A learner refers to itself, so its replay would otherwise outlive it into the worker's next task.
+            gc.collect()
 
 
 class _Training:

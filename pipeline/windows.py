@@ -100,7 +100,7 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
             nonlocal computed
             computed += size
             snapshot, final = (device.place(stored.load(game)) for stored in scorer)
-            return encode_scores(loaded().scores(snapshot, final, context.poll))
+            return encode_scores(loaded().scores(snapshot, final, poll=context.poll))
 
         key = identity("scores", *(stored.identity for stored in scorer), content, settings.n_step, settings.gamma)
         data = cached(job.cache, key, compute)

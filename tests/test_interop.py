@@ -107,7 +107,7 @@ def test_an_own_architecture_is_scored_through_the_factory_that_the_user_types()
     batch = open_curriculum(scored["paths"][0]).sampler().sample(9)
     np.testing.assert_allclose(batch.teacher_q, network(torch.tensor(batch.obs)).detach(), atol=1e-5)
     assert scored["scores"] > 0 and "toys" not in Path(scored["paths"][0], "manifest.json").read_text()
-    assert "cannot find the network factory" in refusal("score", "--network", "toys:Absent")
+    assert "cannot import 'toys:Absent'" in refusal("score", "--network", "toys:Absent")
 
 
 def test_the_recorder_keeps_what_it_is_given_though_the_caller_reuses_its_buffers():

@@ -33,7 +33,7 @@ class Handler(SimpleHTTPRequestHandler):
         data, wanted = path.read_bytes(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         ranged = wanted and server.ranges
         body = data[int(wanted[1]) : int(wanted[2]) + 1] if ranged else data
-        broken = server.flaky and path.name != "manifest.json" and path.name not in dict(server.sent)
+        broken = server.flaky and path.name not in dict(server.sent)
         server.sent.append((path.name, len(body)))
         self.send_response(206 if ranged else 200)
         self.send_header("Content-Length", len(body))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +89,7 @@ class Agent:
         settings, before = self.settings, self.clock
         if before == 0:
             self.lessons.sampler.match(settings.offline_stage)
-            self._calibrate(lambda rows: self.lessons and self.lessons.fill(rows, 0, 1.0))
+            self._calibrate(partial(self.lessons.fill, step=0, strength=1.0))
         count = min(STUDY_UPDATES, settings.offline_updates - self.learner.updates)
         rows = np.zeros((count, settings.batch_size), self._rows)
         self.lessons.fill(rows, step=0, strength=1.0)
@@ -114,7 +115,7 @@ class Agent:
         count = due(max(before, min(settings.warmup_steps, self.step)), self.step, settings.update_every)
         if count and len(self.replay):
             if self.learner.updates == 0:
-                self._calibrate(lambda rows: self.replay.fill(rows, self._rng))
+                self._calibrate(partial(self.replay.fill, rng=self._rng))
             self.learner.update(self._minibatches(count), value_at(settings.learning_rate, before))
         if due(before, self.step, settings.sync_every):
             self.learner.sync()
@@ -147,7 +148,7 @@ class Agent:
         self._lanes.send(actions, explored)
         return teacher_q
 
-    def _calibrate(self, fill: Callable[[np.ndarray], object]) -> None:
+    def _calibrate(self, fill: Callable[[np.ndarray], None]) -> None:
         rows = np.zeros((1, CALIBRATION_ROWS), self._rows)
         fill(rows)
         self.learner.calibrate(rows)

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import functools
 import platform
 import re
 import threading
@@ -35,6 +36,12 @@ def find_gpus(choice: str) -> list[int]:
     return chosen
 
 
+@functools.cache
+def _stream_of(thread: int, gpu: int) -> torch.cuda.Stream:
+    """One for each thread. Torch hands out its 32 streams in a cycle, so one a task could end up being shared."""
+    return torch.cuda.Stream(gpu)
+
+
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each update's temporaries to the system, as it does at once in Dask's workers."""
     if platform.libc_ver()[0] == "glibc":
@@ -53,7 +60,7 @@ class Device:
         self.threads = threads or torch.get_num_threads()
         # Beside a GPU the cores go to the emulator.
         torch.set_num_threads(1 if gpus else self.threads)
-        self._stream = torch.cuda.Stream(self.torch) if gpus else None
+        self._stream = _stream_of(threading.get_ident(), gpus[0]) if gpus else None
         self.dtype = torch.bfloat16 if precision == "fast" and self._has_bfloat16() else torch.float32
         # Observation values in one pass of scoring. A CPU is fastest within its cache; a GPU needs to be filled.
         self.chunk_values = (4096 if gpus else 64) * 4 * 84 * 84

@@ -1,7 +1,6 @@
 """Other people's Q-networks: Stable-Baselines3's and CleanRL's weights as ours, and the user's own architectures."""
 
 import io
-import pkgutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch import nn
 from ..datasets.errors import TutelageError
 from ..datasets.game import Architecture, Game
 from .networks import QNetwork
+from .user_code import import_typed
 
 Weights = dict[str, np.ndarray]
 
@@ -76,11 +76,7 @@ def read_dqn_file(path: str, game: Game) -> tuple[Architecture, Weights]:
 
 def load_own_network(factory: str, game: Game, weights: Weights) -> nn.Module:
     """`factory` is a typed `module:name`, called with the observation's shape and the number of actions."""
-    try:
-        build = pkgutil.resolve_name(factory)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise TutelageError(f"cannot find the network factory {factory!r}: {error}") from None
-    network = build(game.obs_shape, game.actions)
+    network = import_typed(factory)(game.obs_shape, game.actions)
     try:
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     except RuntimeError as error:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ..datasets.errors import TutelageError, did_you_mean, first_problem
 from ..datasets.game import Game
+from .user_code import import_typed
 
 # Thesis §2.3, as ALE's vector environment applies it.
 ATARI = {"frame_skip": 4, "noop_max": 30, "time_limit": 27_000}
@@ -21,8 +22,8 @@ TIME_LIMIT = 10_000
 def find_game(name: str) -> Game:
     """The game for a ROM name, an Atari id or any Gymnasium id, in any letter case."""
     module, _, name = name.strip().rpartition(":")
-    if not module and (game := _find_atari(name)):
-        return game
+    if not module and (atari := _find_atari(name)):
+        return atari
     _register(module, name)
     known = {key.lower(): key for key in gym.registry}
     if name.lower() not in known:
@@ -111,10 +112,7 @@ def _find_atari(name: str) -> Game | None:
 
 def _register(module: str, name: str) -> None:
     if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise TutelageError(f"cannot import {module!r} for {name}: {error}") from None
+        import_typed(module)
     if name.lower().startswith("minatar/") and "MinAtar/Breakout-v1" not in gym.registry:
         importlib.import_module("minatar.gym").register_envs()
 

@@ -104,7 +104,7 @@ class QNetwork(nn.Module):
         """The hidden layer, [B, width]."""
         first, *later = self.trunk
         scale = self.scale * self.gain if self.standardises else self.scale
-        if self.blocked:
+        if self.blocked and isinstance(first, nn.Conv2d):
             x = F.conv2d(prepared, _blocks(first.weight * scale, 4).movedim(3, 1), first.bias)
         else:
             x = first(prepared * scale if self.scale != 1 else prepared)

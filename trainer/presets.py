@@ -9,15 +9,21 @@ from .settings import Settings
 
 Layer = Mapping[str, Any]
 
-# Smaller games than Atari's learn with larger steps and fewer updates.
+# Small networks learn with larger steps, and these games' Q-values lie further apart than Atari's.
+_SMALL: Layer = {
+    "batch_size": 128,
+    "learning_rate": 1e-3,
+    "offline_learning_rate": 3e-3,
+    "kl_weight": 0.3,
+    "temperature": 0.1,
+}
 FAMILIES: dict[str, Layer] = {
     "atari": {"n_step": 6, "replay_size": 50_000, "epsilon": ((0, 1.0), (30_000, 0.01))},
-    "minatar": {"steps": 250_000, "batch_size": 128, "update_every": 16, "learning_rate": 1e-3},
+    "minatar": {**_SMALL, "steps": 250_000, "update_every": 16},
     "gymnasium": {
+        **_SMALL,
         "steps": 100_000,
-        "batch_size": 128,
         "update_every": 8,
-        "learning_rate": 1e-3,
         "warmup_steps": 1000,
         "epsilon": ((0, 1.0), (20_000, 0.01)),
         "snapshot_every": 10_000,
@@ -50,7 +56,7 @@ PRESETS: dict[str, Layer] = {
         "weight_cap": None,
         "method": "progress",
     },
-    "demo": {"steps": 80_000, "snapshot_every": 10_000, "epsilon": ((0, 1.0), (20_000, 0.01))},
+    "demo": {"steps": 60_000, "snapshot_every": 10_000, "final_games": 100, "epsilon": ((0, 1.0), (20_000, 0.01))},
 }
 # What a preset changes for students only.
 STUDENTS: dict[str, Layer] = {"demo": {"steps": 20_000, "eval_every": 4000, "eval_games": 16}}
@@ -59,7 +65,7 @@ GAMES = {"default": "pong", "thesis": "pong", "demo": "MinAtar/Breakout-v1"}
 _UNTAUGHT: Layer = {"stage": "none", "imitate": "none"}
 ALONE: Layer = {**_UNTAUGHT, "method": "none", "advice": "none", "live_labels": False, "offline_updates": 0}
 # A student that has studied offline starts by playing well, so it neither explores much nor waits for replay.
-_STUDIED: Layer = {"sampling": "uniform", "offline_updates": 10_000, "epsilon": 0.01, "warmup_steps": 500}
+_STUDIED: Layer = {"sampling": "uniform", "offline_updates": 5000, "epsilon": 0.01, "warmup_steps": 500}
 METHODS: dict[str, Layer] = {
     "none": _UNTAUGHT,
     "zpd": {"sampling": "uniform"},
@@ -70,7 +76,14 @@ METHODS: dict[str, Layer] = {
     "random": {"stage": "random", "sampling": "uniform"},
     "advice": {**_UNTAUGHT, "advice": "action"},
     "arm": {**_UNTAUGHT, "advice": "value"},
-    "dqfd": {**_STUDIED, "stage": "best", "offline_stage": "best", "offline_td": True, "share": 0.25},
+    "dqfd": {
+        **_STUDIED,
+        "stage": "best",
+        "offline_stage": "best",
+        "offline_td": True,
+        "share": 0.25,
+        "margin_weight": 1.0,
+    },
     "qdagger": {
         **_STUDIED,
         "stage": "none",
@@ -82,10 +95,8 @@ METHODS: dict[str, Layer] = {
         "kl_weight": 1.0,
         "temperature": 0.1,
     },
-    "tutor": {**_STUDIED, "imitate": "labels"},
+    "tutor": {**_STUDIED, "imitate": "labels", "share": ((0, 0.5), (100_000, 0.0))},
 }
-# What a method changes for one family of games.
-TUNED: dict[tuple[str, str], Layer] = {}
 
 
 def check_preset(preset: str) -> str:
@@ -96,7 +107,6 @@ def check_preset(preset: str) -> str:
 
 def teacher_settings(game: Game, preset: str, own: Layer) -> Settings:
     """Also those of `score`. A teacher learns alone, whatever `own` says about teaching."""
-    Settings.checked({**_base(game, preset), **own})
     return Settings.checked({**_base(game, preset), **own, **ALONE})
 
 
@@ -106,16 +116,8 @@ def student_settings(game: Game, preset: str, own: Layer) -> Settings:
     if method not in METHODS:
         hint = did_you_mean(method, METHODS) or f"; there are {', '.join(METHODS)}"
         raise TutelageError(f"unknown method {method!r}{hint}")
-    return Settings.checked(
-        {
-            **base,
-            **METHODS[method],
-            **TUNED.get((method, game.family), {}),
-            **own,
-            **(ALONE if method == "none" else {}),
-            "method": method,
-        }
-    )
+    fixed = ALONE if method == "none" else {"method": method}
+    return Settings.checked({**base, **METHODS[method], **own, **fixed})
 
 
 def _base(game: Game, preset: str) -> Layer:

@@ -70,7 +70,7 @@ class LoadedWindow:
         """[size, A]"""
         return torch.cat([network(obs) for obs in self._chunks(self._states[: self.size])]).float().cpu().numpy()
 
-    def scores(self, snapshot: nn.Module, final: nn.Module, poll: Callable[[], None] = lambda: None) -> np.ndarray:
+    def scores(self, snapshot: nn.Module, final: nn.Module, *, poll: Callable[[], None] = lambda: None) -> np.ndarray:
         """Γ of each step's TD loss, with the snapshot as its own target network: [size].
 
         The derivative of Q along θ − θ* is found chunk by chunk, and then carried through the loss.
