@@ -11,7 +11,6 @@ from .clock import Level, value_at
 from .curriculum import Curriculum
 from .errors import TutelageError
 from .sampling import Sampling
-from .steps import gather_obs
 from .strips import COLUMNS, Batch, transitions
 
 PREFETCHED = 2
@@ -85,8 +84,7 @@ class Sampler:
         """`count` steps, drawn with replacement. `step` is the student's own, and drives β."""
         index, weight = self.draw(count, step)
         rows = {name: column[index] for name, column in self.rows.items()}
-        batch = transitions(self.curriculum.game, self._frames, rows)
-        batch["bootstrap_obs"] = gather_obs(self._frames, rows.pop("bootstrap"), self.curriculum.game)
+        batch = transitions(self.curriculum.game, self._frames, rows, bootstrap_obs=rows.pop("bootstrap"))
         batch["weight"] = weight.astype(np.float32)
         batch.update({name: column for name, column in rows.items() if name not in COLUMNS})
         return batch

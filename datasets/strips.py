@@ -75,10 +75,11 @@ class Batch(dict[str, np.ndarray]):
         yield from (*super().__dir__(), *self)
 
 
-def transitions(game: Game, frames: np.ndarray, steps: np.ndarray | Mapping[str, Any]) -> Batch:
-    """Steps with their observations rebuilt."""
-    return Batch(
-        obs=gather_obs(frames, steps["frame"], game),
-        next_obs=gather_obs(frames, steps["frame"] + 1, game),
-        **{name: np.ascontiguousarray(steps[name]) for name in COLUMNS if name != "frame"},
-    )
+def transitions(game: Game, frames: np.ndarray, steps: np.ndarray | Mapping[str, Any], **more: np.ndarray) -> Batch:
+    """Steps with their observations rebuilt, and `more` observations by their first frames."""
+    firsts = {"obs": steps["frame"], "next_obs": steps["frame"] + 1, **more}
+    # One block: the allocator then reuses it from batch to batch, where three would be faulted in anew.
+    observations = np.split(gather_obs(frames, np.concatenate(list(firsts.values())), game), len(firsts))
+    batch = Batch(zip(firsts, observations, strict=True))
+    batch.update({name: np.ascontiguousarray(steps[name]) for name in COLUMNS if name != "frame"})
+    return batch

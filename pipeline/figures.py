@@ -1,6 +1,7 @@
 """The report's figures. Each is a plain function from numbers to a matplotlib figure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,49 +24,55 @@ def _axes(x: str, y: str, width: float = 6.4) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _legend(axes: Axes, handles: Sequence, names: Sequence[str]) -> None:
+def _styled(groups: Mapping[str, Sequence[Line]]) -> Iterator[tuple[str, Sequence[Line], dict[str, Any]]]:
+    """The groups that have lines. An empty one still takes its turn, so a colour means the same in each figure."""
+    for index, (name, seeds) in enumerate(groups.items()):
+        if seeds:
+            yield name, seeds, {"color": f"C{index % 10}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
+
+
+def _legend(axes: Axes, lines: Mapping[str, Any]) -> None:
     # Matplotlib would read a name with dollar signs as mathematics.
-    for text in axes.legend(handles[:12], names[:12], frameon=False, fontsize=8).get_texts():
+    for text in axes.legend([*lines.values()][:12], [*lines][:12], frameon=False, fontsize=8).get_texts():
         text.set_parse_math(False)
 
 
 def teacher_curves(curves: Mapping[str, Line], snapshots: Mapping[str, Line]) -> Figure:
     """Thesis Fig. 8."""
     figure, axes = _axes("steps", "level")
-    lines = []
+    lines = {}
     for name, curve in curves.items():
-        lines += axes.plot(*curve, linewidth=1.4)
-        axes.plot(*snapshots[name], "o", color=lines[-1].get_color(), markersize=4)
-    _legend(axes, lines, list(curves))
+        (lines[name],) = axes.plot(*curve, linewidth=1.4)
+        axes.plot(*snapshots[name], "o", color=lines[name].get_color(), markersize=4)
+    _legend(axes, lines)
     return figure
 
 
 def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure:
     """Thesis Figs. 9 and 13, ARM's Fig. 1: every seed, and their interquartile mean with its interval."""
     figure, axes = _axes("steps", measure)
-    lines = []
-    for index, seeds in enumerate(groups.values()):
-        colour, style = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
+    lines = {}
+    for name, seeds, style in _styled(groups):
         for seed in seeds:
-            axes.plot(*seed, color=colour, linewidth=0.6, alpha=0.3)
+            axes.plot(*seed, linewidth=0.6, alpha=0.3, **style)
         # Only where every seed has a value, so that a seed that stopped early cannot bend the mean.
         steps = np.unique(np.linspace(max(s[0] for s, _ in seeds), min(s[-1] for s, _ in seeds), 101))
         middle, low, high = with_interval(np.stack([np.interp(steps, *seed) for seed in seeds], axis=1))
-        lines += axes.plot(steps, middle, style, color=colour, linewidth=2, marker="o" if len(steps) == 1 else "")
+        (lines[name],) = axes.plot(steps, middle, linewidth=2, marker="o" if len(steps) == 1 else "", **style)
         if low is not None:
-            axes.fill_between(steps, low, high, color=colour, alpha=0.15, linewidth=0)
-    _legend(axes, lines, list(groups))
+            axes.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    _legend(axes, lines)
     return figure
 
 
 def stage_paths(groups: Mapping[str, Sequence[Line]]) -> Figure:
     figure, axes = _axes("steps", "stage")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    lines = []
-    for index, seeds in enumerate(groups.values()):
-        drawn = [axes.step(*seed, where="post", color=f"C{index % 10}", linewidth=1, alpha=0.6) for seed in seeds]
-        lines += drawn[0]
-    _legend(axes, lines, list(groups))
+    lines = {}
+    for name, seeds, style in _styled(groups):
+        for seed in seeds:
+            (lines[name],) = axes.step(*seed, where="post", linewidth=1.2, alpha=0.7, **style)
+    _legend(axes, lines)
     return figure
 
 

@@ -64,11 +64,8 @@ class _ImportedTeacher:
         self.settings = teacher_settings(self._game, workspace.preset_name, PLAYING | workspace.settings)
         self._architecture, self._weights = read_dqn_file(path, self._game)
         hashes = {name: digest(array.tobytes()) for name, array in self._weights.items()}
-        self.store = (
-            workspace.folder
-            / "teachers"
-            / f"imported-{identity(hashes, self.settings.learning_identity(), self._seed)[:8]}"
-        )
+        shape = identity(hashes, self.settings.learning_identity(), self._seed)
+        self.store = workspace.folder / "teachers" / f"imported-{shape[:8]}"
 
     def record(self, context: Context) -> None:
         """Measure its level here, since preprocessing differs a little between libraries, and record its play."""

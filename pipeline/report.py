@@ -4,7 +4,7 @@ import base64
 import io
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,7 @@ class _Section:
             if lines := _lines(groups, line):
                 caption += " Thin lines are seeds; the band is a 95% interval of their interquartile mean."
                 shown.append(self._save(f"student-{name}", figures.student_curves(lines, measure), caption))
-        if paths := _lines(
-            groups, lambda run: _line(*run.table("matches").select(["step", "stage"]).to_pydict().values())
-        ):
+        if paths := _lines(groups, _stage_path):
             shown.append(self._save("paths", figures.stage_paths(paths), "Each student's path through the stages."))
         return shown
 
@@ -134,7 +132,8 @@ class _Section:
             spread = perplexity(priorities([view.scores], [len(view.scores)], Sampling())) / len(view.scores)
             if spread > FLAT:
                 self.notices.append(f"The scores of stage {index} are flat: sampling by them is close to uniform.")
-            caption = f"Progress scores. Sampling by them is like drawing evenly from {spread:.0%} of the steps."
+            caption = "Progress scores, with the outermost 0.1% in the end bars."
+            caption += f" Sampling by them is like drawing evenly from {spread:.0%} of the steps."
             shown = [self._save(f"stage-{index}-scores", figures.score_histogram(view.scores), caption)]
             if view.mapped:
                 caption = "A random sample of states: t-SNE of the strongest teacher's hidden layer, after PCA."
@@ -161,9 +160,14 @@ def _evaluations(run: History) -> Line:
     return (curve.steps, curve.scores) if run.manifest.settings.get("eval_every") else _line([], [])
 
 
-def _lines(groups: dict[str, list[History]], line: Any) -> dict[str, list[Line]]:
+def _stage_path(run: History) -> Line:
+    matches = run.table("matches").to_pydict()
+    return _line(matches["step"], matches["stage"])
+
+
+def _lines(groups: dict[str, list[History]], line: Callable[[History], Line]) -> dict[str, list[Line]]:
     lines = {name: [found for found in map(line, runs) if len(found[0])] for name, runs in groups.items()}
-    return {name: found for name, found in lines.items() if found}
+    return lines if any(lines.values()) else {}
 
 
 def _groups(runs: list[History], leads: dict[str, Any]) -> dict[str, list[History]]:

@@ -53,10 +53,9 @@ class Agent:
         curriculum: Curriculum | None = None,
     ) -> None:
         self.game, self.settings, self._seed, self._device = game, settings, seed, device
-        pool, held = (
-            FramePool(game, pool_frames(game, settings, curriculum), device),
-            lesson_frames(curriculum, settings),
-        )
+        # The pool holds the curriculum's windows, then the replay, then the advice memory.
+        pool = FramePool(game, pool_frames(game, settings, curriculum), device)
+        held = lesson_frames(curriculum, settings)
         self.learner = Learner(game, settings, pool, device, self._draw_seed(_WEIGHTS))
         self.lessons = curriculum and Lessons(curriculum, settings, pool, device, self._draw_seed(_LESSONS))
         self.replay = Replay(game, settings, pool, held)
