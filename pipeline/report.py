@@ -97,7 +97,7 @@ class _Section:
 
     def _students(self, runs: list[History], curricula: list[Curriculum]) -> list[dict[str, Any]]:
         groups = _groups(runs, {one.identity: one.manifest.settings.get("lead") for one in curricula})
-        kinds = [
+        kinds: list[tuple[str, str, str, Callable[[History], Line]]] = [
             ("evaluations", "evaluation score", "Students' scores in fresh games with no teacher.", _evaluations),
             ("levels", "level", "Students' levels in their own training games, advised games aside.", _levels),
         ]
