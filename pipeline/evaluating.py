@@ -10,7 +10,7 @@ from ..datasets.catalogue import open_stored
 from ..datasets.errors import TutelageError
 from ..datasets.steps import Round, ended
 from ..datasets.store import Store
-from ..trainer.device import Device
+from ..trainer.device import Device, useful_threads
 from ..trainer.evaluation import play_games
 from ..trainer.games import stored_game
 from ..trainer.lanes import lane_seeds, replay_in_colour
@@ -35,7 +35,7 @@ def evaluate(
     game, architecture = stored_game(stored.game, stored.store.name, env), stored.manifest.architecture
     if architecture is None:
         raise TutelageError(f"{stored.store.name} does not hold one of Tutelage's networks, so it cannot be played")
-    on = Device(device, stored.manifest.settings.get("precision", "fast"))
+    on = Device(device, stored.manifest.settings.get("precision", "fast"), useful_threads(game, None))
     network = load_network(game, architecture, stored.final_weights())
     first_game: list[int] = []
     ends = np.zeros(2, int)  # in the first lane, and in all

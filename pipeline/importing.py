@@ -12,7 +12,7 @@ from ..datasets.journal import Journal
 from ..datasets.manifest import MANIFEST, identity
 from ..datasets.scoreboard import Scoreboard
 from ..datasets.store import digest
-from ..trainer.device import Device
+from ..trainer.device import Device, useful_threads
 from ..trainer.evaluation import play_games
 from ..trainer.foreign import read_dqn_file
 from ..trainer.lanes import Lanes
@@ -70,7 +70,7 @@ class _ImportedTeacher:
     def record(self, context: Context) -> None:
         """Measure its level here, since preprocessing differs a little between libraries, and record its play."""
         game, settings, rng, started = self._game, self.settings, np.random.default_rng(self._seed), time.monotonic()
-        device = Device(context.device, settings.precision, context.threads)
+        device = Device(context.device, settings.precision, useful_threads(game, context.threads))
         with device.own_stream():
             network = device.working_copy(load_network(game, self._architecture, self._weights))
             level, random_level = (

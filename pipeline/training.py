@@ -17,7 +17,7 @@ from ..datasets.journal import Journal
 from ..datasets.manifest import MANIFEST
 from ..datasets.store import Store
 from ..trainer.agent import Agent, pool_frames
-from ..trainer.device import Device
+from ..trainer.device import Device, useful_threads
 from ..trainer.networks import QNetwork, weights_of
 from ..trainer.settings import Settings
 from .board import Board
@@ -94,7 +94,7 @@ def train(job: TrainingJob, context: Context) -> None:
     with job.store.claim():
         earlier = job.earlier()
         if earlier is None or not earlier.manifest.finished:
-            device = Device(context.device, job.settings.precision, context.threads)
+            device = Device(context.device, job.settings.precision, useful_threads(job.game, context.threads))
             with device.own_stream():
                 _Training(job, earlier.stopped() if earlier else None, device, context).run()
             # A learner refers to itself, so its replay would otherwise outlive it into the worker's next task.

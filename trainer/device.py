@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..datasets.errors import TutelageError
+from ..datasets.game import Game
 from .networks import QNetwork
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -34,6 +35,11 @@ def find_gpus(choice: str) -> list[int]:
     if found[1] and not chosen:
         raise TutelageError(f"no GPU for --device {choice}: torch {torch.__version__} sees {len(visible)} GPUs")
     return chosen
+
+
+def useful_threads(game: Game, threads: int | None) -> int | None:
+    """A step on small observations is too short to share: more threads would only spin, and slow their neighbours."""
+    return threads if game.frame_bytes >= 36 * 36 else 1
 
 
 @functools.cache
