@@ -1,5 +1,6 @@
 """Writing a history or a run while its learner trains. Encoding and writing happen on another thread."""
 
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -17,6 +18,8 @@ from .store import File, Store
 from .strips import write_strip
 
 FOLDERS = ("segments", "snapshots", "tables", "checkpoints")
+# What a killed writer may have left there. Any other file is the user's.
+LEFTOVER = re.compile(r"/(\w+-[0-9a-f]{12}\.(parquet|zarr\.zip)|\.[0-9a-f]{32}\.partial)$")
 SEGMENT_BYTES = 2**28
 
 Arrays = Mapping[str, np.ndarray]
@@ -72,7 +75,7 @@ class Journal:
         self.wait()
         listed = {file.path for file in self.manifest.files()}
         for path in (f"{folder}/{name}" for folder in FOLDERS for name in self.store.list(folder)):
-            if path not in listed:
+            if path not in listed and LEFTOVER.search(path):
                 self.store.delete(path)
         return self.manifest
 

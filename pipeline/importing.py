@@ -33,7 +33,10 @@ PLAYING = {"steps": 60_000, "epsilon": 0.05}
 
 
 def import_(workspace: Workspace, cluster: Cluster, path: str) -> Outcome:
-    if not Path(path).expanduser().is_file():
+    source = Path(path).expanduser()
+    if source.suffix and not source.exists():
+        raise TutelageError(f"there is no file {path}")
+    if not source.is_file():
         return _import_dataset(workspace, path)
     if not workspace.env:
         raise TutelageError("a model file does not say which game it plays; give --env")

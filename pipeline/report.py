@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ..datasets.catalogue import open_published
 from ..datasets.curriculum import Curriculum
+from ..datasets.errors import TutelageError
 from ..datasets.history import History
 from ..datasets.sampling import Sampling, perplexity, priorities
 from ..datasets.stages import snapshot_levels
@@ -40,6 +41,8 @@ def report(path: str | None = None, out: str | None = None, root: str | None = N
 
 
 def write_report(stored: Sequence[History | Curriculum], folder: Store) -> Outcome:
+    if folder.exists("index.html") and b"<title>Tutelage report" not in folder.fetch("index.html", 1000):
+        raise TutelageError(f"{folder.name}/index.html is not an earlier report; choose another --out")
     by_game = defaultdict(list)
     for one in stored:
         by_game[one.game.folder].append(one)

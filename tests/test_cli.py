@@ -89,6 +89,7 @@ def test_run_trains_a_taught_student_beside_an_untaught_one(root):
         ("train-student --set lead=7", "was scored with lead=2"),
         ("train-student --env boxing --curriculum {curriculum}", "was made for Catch-v0, not boxing"),
         ("train-student --curriculum runs/catch-v0/teachers/teacher-0", "is a 'history', not a curriculum"),
+        ("import nowhere.zip --env pong", "there is no file nowhere.zip"),
         ("evaluate nowhere", "nowhere/manifest.json is missing"),
         ("verify nowhere", "no history, curriculum or run at nowhere"),
     ],

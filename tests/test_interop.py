@@ -145,6 +145,14 @@ def test_the_recorder_refuses_a_step_that_cannot_be_right(change, cause):
     assert open_history("mine").steps == 1
 
 
+def test_finishing_clears_a_killed_writers_leftovers_and_no_file_of_the_users():
+    own, leftover = Path("checkpoints/model-100.parquet"), Path("checkpoints/state-0123456789ab.zarr.zip")
+    own.parent.mkdir(), own.touch(), leftover.touch()
+    with Recorder(".", SPELL) as recorder:
+        recorder.add(np.zeros((4, 3)), 0, 0, np.zeros((4, 3)), True, False)
+    assert own.exists() and not leftover.exists()
+
+
 def test_the_recorder_refuses_next_step_autoreset():
     with pytest.raises(TutelageError, match="SameStep"):
         Recorder("mine", gym.make_vec("Catch-v0", 2), lanes=2)

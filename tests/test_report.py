@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import cli, small
+from helpers import cli, refusal, small
 from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -49,6 +49,13 @@ def test_a_useless_teacher_and_missing_scores_are_announced(tmp_path):
 def test_a_good_teachers_own_report_raises_no_notice(root):
     page = Path(cli("report", root / "catch-v0/teachers/teacher-0")["paths"][0]).read_text()
     assert 'class="notice"' not in page and page.count("<img") == 1
+
+
+def test_a_report_replaces_an_earlier_one_but_no_other_page(root):
+    words = ["report", root / "catch-v0/teachers/teacher-0", "--out", "site"]
+    assert cli(*words) == cli(*words)
+    Path("site/index.html").write_text("mine")
+    assert "not an earlier report" in refusal(*words) and Path("site/index.html").read_text() == "mine"
 
 
 def test_tensorboard_gets_cleanrls_names(shared_root):
