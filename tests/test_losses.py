@@ -9,6 +9,7 @@ from torch import tensor
 from toys import SPELL
 
 from tutelage.trainer import losses
+from tutelage.trainer.adam import Adam
 from tutelage.trainer.advice import Adviser
 from tutelage.trainer.batches import FramePool, row_type
 from tutelage.trainer.device import Device
@@ -117,3 +118,17 @@ def test_advice_stops_exactly_at_the_budget_and_is_replayed_with_the_teachers_va
     assert set(lanes) == {2, 3, 6} and set(rows["action"]) == {0}
     np.testing.assert_array_equal(obs, OBS[lanes])
     np.testing.assert_array_equal(rows["n_step_return"], 6.5 + lanes)
+
+
+def test_adam_moves_parameters_as_torchs_own_does():
+    generator = torch.Generator().manual_seed(0)
+    ours = [torch.randn(4, 3, 2, 2, generator=generator).to(memory_format=torch.channels_last), torch.ones(5)]
+    theirs = [parameter.clone(memory_format=torch.contiguous_format) for parameter in ours]
+    adam, reference = Adam(ours, 1e-4), torch.optim.Adam(theirs, eps=1e-4)
+    for rate in (0.1, 0.03, 0.2):
+        for parameter in theirs:
+            parameter.grad = torch.randn(parameter.shape, generator=generator)
+        reference.param_groups[0]["lr"] = adam.rate.fill_(rate).item()
+        adam.step([parameter.grad for parameter in theirs])
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

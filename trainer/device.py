@@ -20,7 +20,7 @@ from .networks import QNetwork
 
 Network = TypeVar("Network", bound=nn.Module)
 
-# Calls that run eagerly before capture, so that libraries have chosen kernels and Adam has its state.
+# Calls that run eagerly before capture, so that libraries have chosen their kernels.
 WARM_CALLS = 3
 _capturing = threading.Lock()
 
@@ -100,11 +100,6 @@ class Device:
             fast.trunk.to(self.dtype)
             fast.hidden.to(self.dtype)
         return fast
-
-    def adam(self, parameters: list[nn.Parameter], epsilon: float) -> torch.optim.Adam:
-        """Its step size is a tensor, so a captured update follows the schedule."""
-        rate = torch.zeros((), device=self.torch)
-        return torch.optim.Adam(parameters, lr=rate, eps=epsilon, fused=True, capturable=self.is_gpu)
 
     def static(self, function: Callable[[Tensor], Tensor]) -> Callable[[np.ndarray], Tensor]:
         """`function` for host arrays of one shape. On a GPU its result is valid until the next call."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..datasets.game import Game
 from . import losses
+from .adam import Adam
 from .batches import FramePool, pack, row_type, unpack
 from .device import Device
 from .networks import new_network, weights_of
@@ -27,10 +28,7 @@ class Learner:
         self.online = device.working_copy(self.master)
         self.target = device.working_copy(self.master).requires_grad_(False)
         self._masters, self._onlines = list(self.master.parameters()), list(self.online.parameters())
-        self._gradients = [torch.zeros_like(parameter) for parameter in self._masters]
-        for parameter, gradient in zip(self._masters, self._gradients, strict=True):
-            parameter.grad = gradient
-        self._adam = device.adam(self._masters, settings.adam_epsilon)
+        self._adam = Adam(self._masters, settings.adam_epsilon)
         # One static step for each shape of update: offline, online, and online with an advice minibatch.
         self._static_step = cache(lambda td, rows: device.static(partial(self._step, td=td)))
         self.updates = self.samples = 0
@@ -38,7 +36,7 @@ class Learner:
 
     def update(self, batches: np.ndarray, learning_rate: float, td: bool = True) -> None:
         """One gradient step on each minibatch of rows, [updates, rows]."""
-        self._adam.param_groups[0]["lr"].fill_(learning_rate)
+        self._adam.rate.fill_(learning_rate)
         for rows in batches:
             self._last = self._static_step(td, len(rows))(pack(rows))
         self.updates += len(batches)
@@ -86,28 +84,22 @@ class Learner:
         loss, q = self.loss(unpack(packed, self._rows), td)
         gradients = torch.autograd.grad(loss, self._onlines)
         with torch.no_grad():
-            torch._foreach_copy_(self._gradients, gradients)
-            self._adam.step()
+            self._adam.step(gradients)
             torch._foreach_copy_(self._onlines, self._masters)  # type: ignore[arg-type]
             return torch.stack([loss, q.mean()])
 
     def state(self) -> dict[str, np.ndarray]:
         arrays = {f"master.{name}": array for name, array in weights_of(self.master).items()}
         arrays |= {f"target.{name}": _array(tensor) for name, tensor in self.target.state_dict().items()}
-        for index, moments in self._adam.state_dict()["state"].items():
-            arrays |= {f"adam.{index}.{name}": _array(tensor) for name, tensor in moments.items()}
+        arrays |= {f"adam.{name}": _array(tensor) for name, tensor in self._adam.state().items()}
         return arrays | {"counts": np.array([self.updates, self.samples])}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for prefix, network in (("master", self.master), ("master", self.online), ("target", self.target)):
             network.load_state_dict({name: torch.tensor(arrays[f"{prefix}.{name}"]) for name in network.state_dict()})
         self.updates, self.samples = arrays["counts"].tolist()
-        for index, parameter in enumerate(self._masters if self.updates else []):
-            # The fused kernel walks memory in order, so each moment must be laid out like its parameter.
-            self._adam.state[parameter] = {
-                name: torch.empty_like(parameter).copy_(torch.tensor(arrays[f"adam.{index}.{name}"]))
-                for name in ("exp_avg", "exp_avg_sq")
-            } | {"step": torch.tensor(arrays[f"adam.{index}.step"], device=parameter.device)}
+        for name, tensor in self._adam.state().items() if self.updates else ():
+            tensor.copy_(torch.tensor(arrays[f"adam.{name}"]))
 
 
 def _array(tensor: Tensor) -> np.ndarray:
