@@ -1,5 +1,6 @@
 """Q-networks: the two Atari networks of Mnih et al., and networks of matching size for small grids and vectors."""
 
+import functools
 import math
 import threading
 from collections.abc import Mapping
@@ -68,10 +69,11 @@ class QNetwork(nn.Module):
 
     def prepare(self, obs: Tensor) -> Tensor:
         """Observations in the first layer's type and layout. Networks of one shape and type can share the result."""
-        x = self._arrange(obs).to(self.hidden.weight.dtype)
+        x = self._arrange(obs)
         if self.standardises:
-            x -= self._arrange(self.centre.byte().expand(1, *obs.shape[1:])).to(x.dtype)
-        return x
+            # A CPU subtracts integers much faster than bfloat16.
+            x = x.short().sub_(self._arrange(self.centre.byte().expand(1, *obs.shape[1:])).short())
+        return x.to(self.hidden.weight.dtype)
 
     @torch.no_grad()
     def calibrate(self, obs: Tensor) -> None:
@@ -92,8 +94,10 @@ class QNetwork(nn.Module):
             return obs.flatten(1)
         x = obs.movedim(3, 1) if self.channels_last else obs.reshape(-1, *self.shape)
         if self.blocked:
-            # A row of a block moves as one int32.
-            return _blocks(x.contiguous().view(torch.int32), 1).view(torch.uint8).movedim(3, 1)
+            # A row of a block moves as one int32, and a gather is three times as quick as a permuted copy.
+            order = _block_order(self.shape, x.device)
+            moved = x.flatten(1).view(torch.int32).gather(1, order.flatten().expand(len(x), -1))
+            return moved.view(-1, *order.shape[1:]).view(torch.uint8).movedim(3, 1)
         return x.contiguous(memory_format=torch.channels_last)
 
     def q_values(self, prepared: Tensor) -> Tensor:
@@ -109,10 +113,30 @@ class QNetwork(nn.Module):
         else:
             x = first(prepared * scale if self.scale != 1 else prepared)
         for layer in later:
-            x = layer(x.relu_())
-        # Features are ordered row, column, channel: the order in which they already lie in memory.
-        x = self.hidden(x.relu_().movedim(1, -1).flatten(1))
-        return self.norm(x.to(self.head.weight.dtype)).relu()
+            x = _convolve(layer, x.relu_())
+        return self.norm(self._hidden_layer(x.relu_()).to(self.head.weight.dtype)).relu()
+
+    def _hidden_layer(self, x: Tensor) -> Tensor:
+        """Its features are ordered row, column, channel: the order in which they already lie in memory."""
+        if self.kind == "image" and x.dtype == torch.float32 and not torch.is_grad_enabled():
+            # On AMD processors torch's float32 convolutions are twice as fast as its matrix products.
+            kernel = self.hidden.weight.unflatten(1, x.movedim(1, 3).shape[1:]).movedim(3, 1)
+            return F.conv2d(x, kernel, self.hidden.bias).flatten(1)
+        return self.hidden(x.movedim(1, -1).flatten(1))
+
+
+def _convolve(layer: nn.Module, x: Tensor) -> Tensor:
+    """A stride of 2 columns is a stride of 1 over pairs of them, which has a faster backward pass."""
+    if not isinstance(layer, nn.Conv2d) or layer.stride != (2, 2) or x.shape[3] % 2:
+        return layer(x)
+    x, kernel = (t.movedim(1, 3).unflatten(2, (-1, 2)).flatten(3).movedim(3, 1) for t in (x, layer.weight))
+    return F.conv2d(x, kernel, layer.bias, (2, 1))
+
+
+@functools.cache
+def _block_order(shape: tuple[int, int, int], device: torch.device) -> Tensor:
+    """For each group of four pixels in the blocked layout, its place in the observation."""
+    return _blocks(torch.arange(math.prod(shape) // 4).view(1, *shape[:2], -1), 1).to(device)
 
 
 def _blocks(x: Tensor, across: int) -> Tensor:
