@@ -102,8 +102,8 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
             snapshot, final = (device.place(stored.load(game)) for stored in scorer)
             return encode_scores(loaded().scores(snapshot, final, poll=context.poll))
 
-        key = identity("scores", *(stored.identity for stored in scorer), content, settings.n_step, settings.gamma)
-        data = cached(job.cache, key, compute)
+        loss = settings.n_step, settings.gamma, settings.precision
+        data = cached(job.cache, identity("scores", *(stored.identity for stored in scorer), content, loss), compute)
         return job.curriculum.put(f"scores/{stem}-by-teacher{pick.teacher}-{pick.snapshot}", PARQUET, data)
 
     with device.own_stream():

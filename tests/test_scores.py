@@ -33,10 +33,37 @@ def test_scores_equal_both_oracles_in_float64(strip, network, tuned):
     if tuned:
         snapshot.calibrate(batch["obs"])
         torch.nn.init.normal_(final.norm.weight, generator=torch.Generator().manual_seed(0))
-    scores = LoadedWindow(strip, 20, 3, 0.99, Device("cpu")).scores(snapshot, final)
+    scores = LoadedWindow(strip, 20, 3, 0.99, Device("cpu", "float32")).scores(snapshot, final)
     assert np.abs(scores).min() > 0
     np.testing.assert_allclose(scores, oracles.autograd_scores(snapshot, final, batch), rtol=1e-7)
     np.testing.assert_allclose(scores, oracles.two_tower_scores(snapshot, final, batch), rtol=1e-7)
+
+
+def test_scores_with_bfloat16_derivatives_agree_with_plain_float32(strip):
+    architecture = Architecture(layer_norm=True, dueling=True, standardise=True)
+    snapshot, final = (new_network(strip.game, architecture, seed) for seed in (0, 1))
+    batch = oracles.window_batch(strip, np.arange(20), 3, 0.99)
+    snapshot.calibrate(batch["obs"])
+    plain = oracles.autograd_scores(snapshot, final, batch).numpy()
+    errors = {}
+    for dtype in (torch.float32, torch.bfloat16):
+        device = Device("cpu")
+        device.dtype = dtype
+        scores = LoadedWindow(strip, 20, 3, 0.99, device).scores(device.place(snapshot), device.place(final))
+        errors[dtype] = np.linalg.norm(scores - plain) / np.linalg.norm(plain)
+    assert errors[torch.float32] < 1e-4 < errors[torch.bfloat16] < 0.02
+
+
+@pytest.mark.parametrize("size", ["nature", "small"])
+def test_the_rearranged_layers_have_the_gradients_of_plain_ones(strip, size):
+    network = Device("cpu").place(new_network(strip.game, Architecture(network=size, standardise=True), 0).double())
+    obs = oracles.window_batch(strip, np.arange(6), 1, 1)["obs"]
+    network.calibrate(obs)
+    ours, plain = (
+        torch.autograd.grad(q.square().sum(), list(network.parameters()))
+        for q in (network(obs), oracles.plain_forward(network, obs))
+    )
+    torch.testing.assert_close(ours, plain)
 
 
 def test_the_fast_working_copy_agrees_with_a_plain_float32_network(strip):

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.func import functional_call, jvp
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..datasets.errors import TutelageError
@@ -47,6 +50,28 @@ def _derivative(function: Callable[[Any], Tensor], at: Any, along: Any) -> tuple
     return value, slope
 
 
+class _CheapSlopes(TorchFunctionMode):
+    """Convolutions and linear layers keep their exact values, but find their derivatives in `dtype`.
+
+    Values decide the ReLUs and the TD error, where rounding is magnified; derivatives are two thirds of the work.
+    Torch's own rule would also convolve the zero derivative of the observations.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in (F.conv2d, F.linear) or kwargs or len(args) < 3 or args[2] is None:
+            return func(*args, **kwargs or {})
+        (x, dx), (weight, dweight), (bias, dbias) = map(unpack_dual, args[:3])
+        if dweight is None or dbias is None:
+            return func(*args)
+        slope = func(*(tensor.to(self._dtype) for tensor in (x, dweight, dbias)), *args[3:])
+        if dx is not None:
+            slope += func(dx.to(self._dtype), weight.to(self._dtype), None, *args[3:])
+        return make_dual(func(x, weight, bias, *args[3:]), slope.to(x.dtype))
+
+
 class LoadedWindow:
     """The first `size` steps of a strip, decoded once and put on the device for all who score or label them."""
 
@@ -77,10 +102,16 @@ class LoadedWindow:
         """
         params = {name: parameter.detach() for name, parameter in snapshot.named_parameters()}
         direction = _away_from(params, dict(final.named_parameters()))
+        dtype = next(iter(params.values())).dtype if self._device.dtype == torch.float32 else self._device.dtype
+
+        def q_values(at: dict[str, Tensor], obs: Tensor) -> Tensor:
+            with _CheapSlopes(dtype):
+                return functional_call(snapshot, at, obs)
+
         pairs = []
         for obs in self._chunks(self._states):
             poll()
-            pairs.append(_derivative(partial(functional_call, snapshot, args=(obs,)), params, direction))
+            pairs.append(_derivative(partial(q_values, obs=obs), params, direction))
         q, slope = (torch.cat(parts).double() for parts in zip(*pairs, strict=True))
         rows = slice(self.size)
         scores = _derivative(lambda own: self._td_loss(own, q[self._next], rows), q[rows], slope[rows])[1]
