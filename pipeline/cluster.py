@@ -1,5 +1,6 @@
 """Mapping a task over jobs: on a cluster that starts itself, on the user's own, or in this process for a lone job."""
 
+import math
 import queue
 import threading
 import time
@@ -51,17 +52,27 @@ class Cluster:
         self._open.close()
 
     def map(
-        self, task: Callable[[Job, Context], Result], jobs: Sequence[Job], memory: int = 0, label: str | None = None
+        self,
+        task: Callable[[Job, Context], Result],
+        jobs: Sequence[Job],
+        memory: int = 0,
+        label: str | None = None,
+        long: bool = False,
     ) -> list[Result]:
-        """`task` on each job, where each needs `memory` bytes. If one fails the others still finish."""
+        """`task` on each job, where each needs `memory` bytes. If one fails the others still finish.
+
+        `long` jobs that do not divide by the cores start with the remainder, so that no core idles at the end.
+        """
         if not jobs:
             return []
         if self._scheduler:
             return self._spread(self._connect(), task, jobs, memory, None, label)
-        processes, each = self.layout(len(jobs), memory)
+        processes, each = self.layout(len(jobs), memory, long)
         threads = max(1, workers.CORES // (processes * each))
         if processes * each > 1:
-            return self._spread(self._start(processes, each), task, jobs, memory, threads, label)
+            later = processes * each if self._gpus else min(processes, workers.CORES)
+            client = self._start(processes, each)
+            return self._spread(client, task, jobs, memory, threads, label, (processes * each, later))
         results: list[Result] = []
         for job in jobs:
             self._count(label, len(results), len(jobs))
@@ -73,11 +84,12 @@ class Cluster:
         """For work in this process."""
         return Context(self._device, workers.CORES, self._report, self._stop.is_set)
 
-    def layout(self, jobs: int, memory: int) -> tuple[int, int]:
+    def layout(self, jobs: int, memory: int, long: bool = False) -> tuple[int, int]:
         """Local worker processes, and the jobs that each runs at once."""
         room = self._fitting(workers.abilities(self._device).memory, memory)
         if not self._gpus:
-            return min(jobs, workers.CORES, room), 1
+            evened = workers.CORES + jobs % workers.CORES
+            return min(jobs, evened if long and evened <= room else workers.CORES, room), 1
         processes = min(jobs, len(self._gpus))
         return processes, min(-(-jobs // processes), RUNS_PER_GPU, room)
 
@@ -91,7 +103,7 @@ class Cluster:
         return available // max(1, memory)
 
     def _start(self, processes: int, threads: int) -> Client:
-        if not self._client or self._layout != (processes, threads):
+        if not self._client or self._layout[0] < processes or self._layout[1] < threads:
             self._open.close()
             environments = workers.gpu_environments(self._gpus) or [{}] * processes
             self._use(Client(self._open.enter_context(workers.local_cluster(environments[:processes], threads))))
@@ -113,8 +125,16 @@ class Cluster:
         client.subscribe_topic(self._name, lambda event: self._report(Update(*event[1])))
 
     def _spread(
-        self, client: Client, task: Callable, jobs: Sequence, memory: int, threads: int | None, label: str | None
+        self,
+        client: Client,
+        task: Callable,
+        jobs: Sequence,
+        memory: int,
+        threads: int | None,
+        label: str | None,
+        at_once: tuple[float, float] = (math.inf, math.inf),
     ) -> list:
+        """`at_once` limits the tasks that start together, and those that run once the first have ended."""
         # A local worker sees one GPU at most, whichever the user chose.
         device = "auto" if self._gpus and not self._scheduler else self._device
         waiting = list(enumerate(jobs))[::-1]
@@ -137,7 +157,7 @@ class Cluster:
             for _, worker in running.values():
                 if free:
                     free.remove(worker if worker in free else free[0])
-            while free and waiting and not self._stop.is_set():
+            while free and waiting and len(running) < at_once[bool(results)] and not self._stop.is_set():
                 (index, job), worker = waiting.pop(), free.pop(0)
                 arguments = (task, job, device, threads, self._name)
                 future = client.submit(_on_worker, *arguments, pure=False, workers=[worker], allow_other_workers=True)

@@ -104,7 +104,8 @@ def student_jobs(
 def train_all(jobs: Sequence[TrainingJob], cluster: Cluster) -> list[dict[str, Any]]:
     """Train those that are not finished. Returns a summary of each."""
     missing = [job for job in jobs if not job.finished]
-    cluster.map(train, missing, max((job.memory for job in missing), default=0), "training" if missing[1:] else None)
+    memory = max((job.memory for job in missing), default=0)
+    cluster.map(train, missing, memory, "training" if missing[1:] else None, long=True)
     return [summary(History(job.store)) for job in jobs]
 
 

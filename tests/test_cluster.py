@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest import mock
 
@@ -34,6 +35,31 @@ def test_each_gpu_gets_its_own_worker_and_all_listen_on_loopback(monkeypatch):
         listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
     assert sorted(seen.values()) == ["3", "5"]
     assert len(listening) >= 5 and set(listening) == {"127.0.0.1"}
+
+
+def test_long_jobs_that_do_not_divide_by_the_cores_start_with_the_remainder(monkeypatch, tmp_path):
+    def held(job, context):
+        (tmp_path / f"started-{job}").touch()
+        while not (tmp_path / f"free-{job}").exists():
+            time.sleep(0.01)
+        return job
+
+    def started_after(freed, expected):
+        (tmp_path / f"free-{freed}").touch()
+        deadline = time.monotonic() + 120
+        while len(list(tmp_path.glob("started-*"))) < expected and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.5)
+        return len(list(tmp_path.glob("started-*")))
+
+    monkeypatch.setattr(workers, "CORES", 2)
+    monkeypatch.setattr(workers, "MEMORY", 10**10)
+    with cluster.Cluster(Store("runs"), "cpu") as local, ThreadPoolExecutor(1) as watcher:
+        assert [local.layout(jobs, 10**9, long=True)[0] for jobs in (1, 2, 4, 5)] == [1, 2, 2, 3]
+        assert local.layout(5, 10**9)[0] == local.layout(5, 4 * 10**9, long=True)[0] == 2
+        counts = watcher.map(started_after, [None, *range(5)], [3, 3, 4, 5, 5, 5])
+        assert local.map(held, range(5), long=True) == [*range(5)]
+        assert list(counts) == [3, 3, 4, 5, 5, 5]
 
 
 def test_a_scoring_task_that_runs_twice_writes_the_same_files(root):
