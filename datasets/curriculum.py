@@ -1,7 +1,7 @@
 """Reading a curriculum: windows of teachers' steps, their scores and labels, and the table of stages."""
 
 import bisect
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,7 +15,7 @@ from .frozen import Frozen
 from .game import Architecture
 from .history import Cost
 from .manifest import Manifest, identity, read_manifest
-from .sampling import Sampling
+from .sampling import Sampling, averaged
 from .sources import Downloads, open_source, retried
 from .steps import Strip
 from .store import File, Location, Store, as_store, read
@@ -130,7 +130,7 @@ class Curriculum:
         self.name, self.game = self.source.name, self.manifest.game
         self._lows = [stage.low or 0.0 for stage in self.manifest.stages[1:]]
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """Equal for curricula that teach alike, wherever they lie."""
         shaping = {"game", "level_games", "weights", "windows", "scores", "stages"}
@@ -173,8 +173,7 @@ class Curriculum:
 
     def stage_scores(self, stage: int, teacher: int) -> np.ndarray | None:
         """The averaged scores of a teacher's window at a stage; None where every scorer abstains."""
-        entries = self.manifest.stages[stage].scores[teacher]
-        return np.mean([self.scores(index) for index in entries], axis=0) if entries else None
+        return averaged([self.scores(index) for index in self.manifest.stages[stage].scores[teacher]])
 
     def final_weights(self) -> dict[str, np.ndarray]:
         if not self.manifest.weights:

@@ -26,6 +26,11 @@ class Sampling(Frozen):
     gamma: float = Field(0.99, ge=0, le=1, description="γ: the discount")
 
 
+def averaged(scores: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The signed mean of a window's scorers; None where all abstain."""
+    return np.mean(scores, axis=0) if scores else None
+
+
 def priorities(scores: Sequence[np.ndarray | None], sizes: Sequence[int], settings: Sampling) -> np.ndarray:
     """Probability times the number of steps, |D| p(s), over the windows of one stage: 1 means uniform.
 

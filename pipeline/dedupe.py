@@ -43,7 +43,9 @@ class StageResult(NamedTuple):
 def dedupe_stage(job: StageJob, context: Context) -> StageResult:
     settings, sizes = job.settings, [window.size for window in job.windows]
     before = [
-        _mean([decode_values(read(job.curriculum, file), file.path, (size, 1))[:, 0] for file in files.values()])
+        sampling.averaged(
+            [decode_values(read(job.curriculum, file), file.path, (size, 1))[:, 0] for file in files.values()]
+        )
         for files, size in zip(job.scores, sizes, strict=True)
     ]
     inputs = [[file.sha256 for file in files.values()] for files in job.scores]
@@ -80,11 +82,7 @@ def _simulate(job: StageJob, scores: list[np.ndarray | None], context: Context) 
                 torch.cat(losses).mean().backward()
                 adam.step()
             scores = [
-                _mean([window.scores(*networks[pick], poll=context.poll) for pick in picks])
+                sampling.averaged([window.scores(*networks[pick], poll=context.poll) for pick in picks])
                 for window, picks in zip(windows, job.scores, strict=True)
             ]
     return np.concatenate([np.zeros(size) if part is None else part for part, size in zip(scores, sizes, strict=True)])
-
-
-def _mean(scores: list[np.ndarray]) -> np.ndarray | None:
-    return np.mean(scores, axis=0) if scores else None

@@ -62,7 +62,7 @@ def view_stage(curriculum: Curriculum, index: int, network: QNetwork | None) -> 
     """The stage must have scores."""
     stage, game, entries = curriculum.manifest.stages[index], curriculum.game, curriculum.manifest.scores
     teachers = [teacher for teacher, scored in enumerate(stage.scores) if scored][:SHOWN_TEACHERS]
-    parts = [np.mean([curriculum.scores(i) for i in stage.scores[teacher]], axis=0) for teacher in teachers]
+    parts = [part for teacher in teachers if (part := curriculum.stage_scores(index, teacher)) is not None]
     strips, scores = [curriculum.strip(stage.windows[teacher]) for teacher in teachers], np.concatenate(parts)
     steps = [(strip, row) for strip, part in zip(strips, parts, strict=True) for row in range(len(part))]
 

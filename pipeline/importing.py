@@ -5,19 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..datasets.clock import value_at
 from ..datasets.errors import TutelageError
 from ..datasets.history import Cost, History, TrainingManifest
 from ..datasets.journal import Journal
 from ..datasets.manifest import MANIFEST, identity
-from ..datasets.scoreboard import Scoreboard
 from ..datasets.store import digest
 from ..trainer.device import Device, useful_threads
-from ..trainer.evaluation import play_games
+from ..trainer.evaluation import play, play_games
 from ..trainer.foreign import read_dqn_file
-from ..trainer.lanes import Lanes
 from ..trainer.networks import load_network
-from ..trainer.policy import Policy, epsilon_greedy
 from ..trainer.presets import teacher_settings
 from .cluster import Cluster
 from .commands import publish
@@ -80,15 +76,13 @@ class _ImportedTeacher:
                 float(np.mean(play_games(game, network, device, games, epsilon, rng, lambda played: context.poll())))
                 for games, epsilon in ((max(1, settings.final_games), settings.eval_epsilon), (settings.eval_games, 1))
             )
-            lanes, policy = Lanes(game, settings.lanes, device.threads), Policy(network, device)
-            lanes.reset(rng)
+            rounds = play(game, network, device, settings.lanes, settings.epsilon, rng)
             journal = Journal(self.store, self._manifest(random_level))
-            scoreboard = Scoreboard(settings.lanes)
             with self.store.claim():
-                while (start := journal.steps) < settings.steps:
-                    lanes.send(*epsilon_greedy(policy(lanes.obs), value_at(settings.epsilon, start), rng))
-                    journal.add(played := lanes.receive())
-                    for finished in scoreboard.add(played.steps, start):
+                while journal.steps < settings.steps:
+                    played, games = next(rounds)
+                    journal.add(played)
+                    for finished in games:
                         journal.log("games", finished._asdict())
                     context.poll(lambda: Update("playing", journal.steps, settings.steps, "steps"))
                 journal.snapshot(self._weights)

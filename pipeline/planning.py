@@ -42,7 +42,8 @@ def plan(histories: Sequence[History], settings: Settings, can_score: Sequence[b
     """Algorithm 3 at every level. `can_score` says which teachers have networks that can be rebuilt."""
     teachers, spans = [], {}
     for index, history in enumerate(histories):
-        games = {name: history.episodes[name].to_numpy() for name in ("end_step", "length", "score")}
+        episodes = history.episodes
+        games = {name: episodes[name].to_numpy() for name in ("end_step", "length", "score")}
         teachers.append(_teacher(history, games, settings))
         for snapshot, span in enumerate(_spans(history, teachers[-1].snapshot_steps, games, settings)):
             spans[Pick(index, snapshot)] = span

@@ -1,6 +1,7 @@
 """`compare`: arms × seeds on one or more games, trained where missing and judged by evaluation games alone."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..datasets.frozen import Frozen
 from ..datasets.history import History
 from ..trainer.presets import TARGET_LEVELS, student_settings, teacher_settings
 from ..trainer.settings import Scoring as ScoringSettings
+from ..trainer.settings import Settings
 from .cluster import Cluster
 from .commands import student_jobs, teacher_jobs, train_all, training_costs
 from .comparison import Entry, write_comparison
@@ -72,7 +74,7 @@ def compare(
 
     entries = []
     for index, place in enumerate(places):
-        curricula = [given or _score(place, recording[index], arm, cluster) for arm in arms]
+        curricula = [given] * len(arms) if given else _curricula(place, recording[index], arms, cluster)
         goal = _threshold(curricula[0]) if threshold is None else threshold
         for arm, source in zip(arms, curricula, strict=True):
             jobs = student_jobs(place, source, seeds, _compared(place, arm.settings))
@@ -124,10 +126,18 @@ def _teachers(place: Workspace, design: Study, arms: list[Arm]) -> list[Training
     return teacher_jobs(dataclasses.replace(place, seed=0), max(arm.teachers for arm in arms), design.teacher)
 
 
-def _score(place: Workspace, teachers: list[TrainingJob], arm: Arm, cluster: Cluster) -> Curriculum:
-    own = {name: value for name, value in arm.settings.items() if name in ScoringSettings.model_fields}
-    settings = teacher_settings(place.game, place.preset_name, teachers[0].settings.model_dump() | own)
-    return Scoring(place.folder, [History(job.store) for job in teachers[: arm.teachers]], settings).run(cluster)
+def _curricula(place: Workspace, teachers: list[TrainingJob], arms: list[Arm], cluster: Cluster) -> list[Curriculum]:
+    """Each arm's. Arms that score alike share one."""
+
+    @functools.cache
+    def scored(count: int, settings: Settings) -> Curriculum:
+        return Scoring(place.folder, [History(job.store) for job in teachers[:count]], settings).run(cluster)
+
+    def settings_of(arm: Arm) -> Settings:
+        own = {name: value for name, value in arm.settings.items() if name in ScoringSettings.model_fields}
+        return teacher_settings(place.game, place.preset_name, teachers[0].settings.model_dump() | own)
+
+    return [scored(arm.teachers, settings_of(arm)) for arm in arms]
 
 
 def _threshold(curriculum: Curriculum) -> float | None:

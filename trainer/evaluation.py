@@ -1,18 +1,32 @@
 """Fresh games played by a network alone. Nothing here can reach a teacher or a curriculum."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from torch import nn
 
+from ..datasets.clock import Schedule, value_at
 from ..datasets.game import Game
-from ..datasets.scoreboard import Scoreboard
+from ..datasets.scoreboard import FinishedGame, Scoreboard
 from ..datasets.steps import Round
 from .device import Device
 from .lanes import Lanes
 from .policy import Policy, epsilon_greedy
 
 MAX_LANES = 16
+
+
+def play(
+    game: Game, network: nn.Module, device: Device, count: int, epsilon: Schedule, rng: np.random.Generator
+) -> Iterator[tuple[Round, list[FinishedGame]]]:
+    """Endless ε-greedy rounds in `count` lanes, each with the games that it ends."""
+    lanes, policy, scoreboard = Lanes(game, count, device.threads), Policy(network, device), Scoreboard(count)
+    lanes.reset(rng)
+    for step in itertools.count(0, count):
+        lanes.send(*epsilon_greedy(policy(lanes.obs), value_at(epsilon, step), rng))
+        played = lanes.receive()
+        yield played, scoreboard.add(played.steps, step)
 
 
 def play_games(
@@ -29,16 +43,13 @@ def play_games(
     Every lane has a fixed quota: taking the first games to end would favour short ones.
     """
     turns = -(-games // MAX_LANES)
-    lanes = Lanes(game, -(-games // turns), device.threads)
-    quotas = [len(part) for part in np.array_split(np.arange(games), lanes.count)]
-    policy, scoreboard = Policy(network, device), Scoreboard(lanes.count)
+    quotas = [len(part) for part in np.array_split(np.arange(games), -(-games // turns))]
     scores: list[list[float]] = [[] for _ in quotas]
-    lanes.reset(rng)
+    rounds = play(game, network, device, len(quotas), ((0, epsilon),), rng)
     while sum(map(len, scores)) < games:
-        lanes.send(*epsilon_greedy(policy(lanes.obs), epsilon, rng))
-        played = lanes.receive()
+        played, finished = next(rounds)
         watch(played)
-        for finished in scoreboard.add(played.steps, 0):
-            if len(scores[finished.lane]) < quotas[finished.lane]:
-                scores[finished.lane].append(finished.score)
+        for one in finished:
+            if len(scores[one.lane]) < quotas[one.lane]:
+                scores[one.lane].append(one.score)
     return [score for lane in scores for score in lane]

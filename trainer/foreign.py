@@ -29,7 +29,7 @@ LAYOUTS = [
 def as_arrays(state_dict: Mapping[str, torch.Tensor | np.ndarray]) -> Weights:
     """A copy on the host."""
     tensors = {name: torch.as_tensor(value).detach().cpu() for name, value in state_dict.items()}
-    return {name: np.array(t.float() if t.dtype == torch.bfloat16 else t, order="C") for name, t in tensors.items()}
+    return {name: (t.float() if t.dtype == torch.bfloat16 else t).numpy().copy() for name, t in tensors.items()}
 
 
 def convert(weights: Weights, game: Game) -> tuple[Architecture, Weights] | None:
