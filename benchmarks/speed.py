@@ -4,6 +4,7 @@ python benchmarks/speed.py [GAME]
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,15 +23,16 @@ from tutelage.trainer.scores import LoadedWindow
 
 GAME = sys.argv[1] if len(sys.argv) > 1 else "pong"
 DEVICE = Device()
-# Enough steps for a steady rate; the first thousand hold the warm-up and are left out.
-STEPS, SB3_STEPS = (60_000, 8000) if DEVICE.is_gpu else (3000, 480)
-EQUAL_WORK = {"batch_size": 128, "update_every": 4, "warmup_steps": 200, "final_games": 0, "epsilon": 0.01}
+# The steps that are timed for one learner, and those before them, which hold the warm-up.
+STEPS, SB3_STEPS = (60_000, 8000) if DEVICE.is_gpu else (4800, 800)
+UNTIMED = 192
+EQUAL_WORK = {"batch_size": 128, "update_every": 4, "warmup_steps": 128, "final_games": 0, "epsilon": 0.01}
 # Multiply-adds of the Nature network's layers for one observation.
 LAYERS = np.array([20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512])
 # 32 samples a step, each with three forward passes and a backward one that skips the input; and acting.
 STEP_FLOPS = 2 * (32 * (5 * LAYERS.sum() - LAYERS[0]) + LAYERS.sum())
-# A value and two products for the derivative; one in the first layer, whose input has none.
-SCORE_FLOPS = 2 * (3 * LAYERS.sum() - LAYERS[0])
+# A score is a value, and two products for its derivative; one in the first layer, whose input has none.
+VALUE_FLOPS, SLOPE_FLOPS = 2 * LAYERS.sum(), 2 * (2 * LAYERS.sum() - LAYERS[0])
 
 
 def tutelage(*words, **settings):
@@ -41,13 +43,14 @@ def tutelage(*words, **settings):
     return json.loads(out), time.perf_counter() - started
 
 
-def steady_rate(made, at_once):
-    """Total steps a second of learners that ran `at_once` at a time, over the steps after their first thousand."""
-    rates = []
-    for path in made["paths"][:at_once]:
-        metrics = open_history(path).table("metrics").to_pydict()
-        rates.append((metrics["step"][-1] - metrics["step"][0]) / (metrics["seconds"][-1] - metrics["seconds"][0]))
-    return sum(rates)
+def training_rate(*words, steps=STEPS, **settings):
+    """Total steps a second of a command's learners, by the wall clock, less that of the same command cut short."""
+    seconds = []
+    for budget in (UNTIMED, UNTIMED + steps):
+        with tempfile.TemporaryDirectory() as root:
+            made, taken = tutelage(*words, "--root", root, steps=budget, **EQUAL_WORK | settings)
+        seconds.append(taken)
+    return len(made["paths"]) * steps / (seconds[1] - seconds[0])
 
 
 def sb3_rate(lanes, processes=1):
@@ -80,37 +83,34 @@ def row(work, ours, peer=None, limit=None):
     print(f"| {work} | {ours:,.0f} | {beside} | {f'{ours / limit:.0%}' if limit else ''} |", flush=True)
 
 
-def training(root):
-    limit = peak_flops(DEVICE.dtype) / STEP_FLOPS
+def teachers(limit):
     by_lanes = {lanes: sb3_rate(lanes) for lanes in (1, 4, 16)}
     best = max(by_lanes, key=by_lanes.get)
-    one, _ = tutelage("record", "--teachers", 1, "--root", root / "one", steps=STEPS, **EQUAL_WORK)
-    row("one teacher, steps/s", steady_rate(one, 1), (f"SB3, {best} lanes", by_lanes[best]), limit)
-    five, _ = tutelage("record", "--teachers", 5, "--root", root / "five", steps=STEPS, **EQUAL_WORK)
-    together = 5 if DEVICE.is_gpu else min(5, CORES)
-    row("five teachers, total steps/s", steady_rate(five, together), ("5 SB3 processes", sb3_rate(best, 5)), limit)
-    return limit
+    row("one teacher, steps/s", training_rate("record", "--teachers", 1), (f"SB3, {best} lanes", by_lanes[best]), limit)
+    five = training_rate("record", "--teachers", 5, steps=STEPS // 2)
+    row("five teachers, total steps/s", five, ("5 SB3 processes", sb3_rate(best, 5)), limit)
 
 
 def scoring(root):
-    """On two teachers that mostly play at random: scoring costs the same whatever they know."""
-    steps = 200_000 if DEVICE.is_gpu else 30_000
-    cheap = {"steps": steps, "update_every": 400, "snapshot_every": steps // 3, "final_games": 0, "lanes": 4}
+    """On two teachers that mostly play at random: scoring costs the same whatever they know. Returns the curriculum."""
+    steps = 1_000_000 if DEVICE.is_gpu else 100_000
+    cheap = {"steps": steps, "update_every": 1000, "final_games": 0, "lanes": 8}
     recorded, _ = tutelage("record", "--teachers", 2, "--root", root, **cheap)
-    made, _ = tutelage("score", "--root", root)
+    made, with_labels = tutelage("score", "--root", root)
     curriculum = open_curriculum(made["paths"][0])
     # Labels are timed apart: the cache keeps them, and loses the scores.
     labels = {curriculum.read(window.labels) for window in curriculum.manifest.windows}
     for entry in root.glob("*/cache/*"):
         if entry.read_bytes()[64:] not in labels:
             entry.unlink()
-    Path(made["paths"][0], "manifest.json").unlink()
+    shutil.rmtree(made["paths"][0])
     made, seconds = tutelage("score", "--root", root)
 
     history = open_history(recorded["paths"][0])
     networks = [load_network(history.game, history.manifest.architecture, history.snapshot(i)) for i in (0, -1)]
     networks = [network.to(DEVICE.torch) for network in networks]
-    strip, limit, count = history.strip(0, 4096), peak_flops(torch.float32) / SCORE_FLOPS, made["scores_computed"]
+    strip, count = history.strip(0, 4096), made["scores_computed"]
+    limit = 1 / (VALUE_FLOPS / peak_flops(torch.float32) + SLOPE_FLOPS / peak_flops(DEVICE.dtype))
     fastest = {}
     for name, scorer in peers.SCORERS.items():
         for size in (256, 2048) if DEVICE.is_gpu else (32, 128):
@@ -120,6 +120,7 @@ def scoring(root):
             fastest[name] = max(rate, fastest.get(name, 0))
     for peer in fastest.items():
         row(f"`score`, disk to shards with start-up, {count:,} scores, scores/s", count / seconds, peer, limit)
+    row("the same with its labels, scores/s", count / with_labels)
     with DEVICE.own_stream():
         window, placed = LoadedWindow(strip, 4000, 6, 0.99, DEVICE), [DEVICE.place(network) for network in networks]
         in_memory = 4000 * calls_per_second(lambda: window.scores(*placed))
@@ -128,26 +129,24 @@ def scoring(root):
         row("labels in memory, steps/s", 4000 * calls_per_second(lambda: window.q_values(labeller)))
     sampler = curriculum.sampler()
     row("`sampler.sample(128)`, transitions/s", 128 * calls_per_second(lambda: sampler.sample(128)))
+    return curriculum.name
 
 
-def students(root, limit):
-    def rate(method, seeds, at_once, **own):
-        words = ("train-student", "--method", method, "--seeds", seeds, "--root", root)
-        return steady_rate(tutelage(*words, **{"steps": STEPS} | EQUAL_WORK | own)[0], at_once)
-
-    alone = rate("none", 1, 1)
-    # A random stage every 500 steps changes windows far more often than a real student does.
-    streaming = rate("progress", 1, 1, stage="random", match_every=STEPS // 6)
+def students(curriculum, limit):
+    taught = ("train-student", "--curriculum", curriculum, "--method", "progress")
+    # A random stage six times a run changes windows far more often than a real student does.
+    streaming = training_rate(*taught, stage="random", match_every=STEPS // 6)
+    alone = training_rate("train-student", "--method", "none")
     row("a streaming student, steps/s", streaming, ("no teacher", alone), limit)
-    twelve = rate("progress", 12, min(12, 8 if DEVICE.is_gpu else CORES), steps=STEPS * 2 // 3)
-    row("twelve students, total steps/s", twelve, ("one alone", streaming), limit)
+    one, twelve = training_rate(*taught), training_rate(*taught, "--seeds", 12, steps=STEPS // 4)
+    row("twelve students, total steps/s", twelve, ("one alone", one), limit)
 
 
 if __name__ == "__main__":
     print(f"{GAME} on {torch.cuda.get_device_name() if DEVICE.is_gpu else 'the CPU'}, {CORES} cores, {DEVICE.dtype}\n")
     print("| work | Tutelage | peer | ratio | of the hardware's limit |\n|---|---|---|---|---|")
     torch.set_num_threads(CORES)
+    step_limit = peak_flops(DEVICE.dtype) / STEP_FLOPS
+    teachers(step_limit)
     with tempfile.TemporaryDirectory() as folder:
-        step_limit = training(Path(folder))
-        scoring(Path(folder) / "scored")
-        students(Path(folder) / "scored", step_limit)
+        students(scoring(Path(folder)), step_limit)
