@@ -12,7 +12,7 @@ Points = tuple[tuple[int, float], ...]
 
 
 def _as_points(value: Any) -> Any:
-    return ((0, value),) if isinstance(value, int | float) else value
+    return ((0, value),) if isinstance(value, int | float | str) else value
 
 
 def _check_points(points: Points) -> Points:

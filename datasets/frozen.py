@@ -1,7 +1,7 @@
 """The base of settings and manifests."""
 
 from collections.abc import Mapping
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -26,6 +26,8 @@ class Frozen(BaseModel):
             # TOML has no null.
             if isinstance(value, str) and value.lower() == "none" and type(None) in get_args(kind):
                 values[name] = None
+            elif isinstance(value, str) and get_origin(kind) is Literal:
+                values[name] = value.lower()
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -121,6 +121,13 @@ def test_settings_work_as_people_save_and_type_them(steps):
         assert (open_history(path).steps, open_history(path).manifest.lanes) == (160, 4)
 
 
+def test_choices_work_in_any_letter_case_and_a_rate_without_its_zero():
+    typed = ["--set", "network=Small", "--set", "learning_rate=.001", "--steps", 32]
+    (path,) = cli("record", "--teachers", 1, "--env", CATCH, *typed)["paths"]
+    settings = open_history(path).manifest.settings
+    assert (settings["network"], settings["learning_rate"]) == ("small", [[0, 0.001]])
+
+
 def test_a_dry_run_states_costs_that_come_true_and_writes_nothing(tmp_path):
     words = ["record", "--teachers", 2, *small(tmp_path / "new")]
     costs = cli(*words, "--dry-run")
