@@ -1,6 +1,5 @@
 """Q-networks: the two Atari networks of Mnih et al., and networks of matching size for small grids and vectors."""
 
-import functools
 import math
 import threading
 from collections.abc import Mapping
@@ -44,6 +43,10 @@ class QNetwork(nn.Module):
         # An 8×8 convolution of stride 4 is a 2×2 convolution over 4×4 blocks of pixels: the same function, but
         # with enough channels to fill the vector units.
         self.blocked = self.scale != 1 and not self.channels_last and self.shape[1] % 4 == self.shape[2] % 4 == 0
+        if self.blocked:
+            # For each four pixels of the blocked layout, their place in the observation.
+            places = torch.arange(math.prod(self.shape) // 4, device="cpu").view(1, *self.shape[:2], -1)
+            self.block_order = nn.Buffer(_blocks(places, 1).flatten(), persistent=False)
         self.standardises = architecture.standardise and self.scale != 1
         if self.standardises:
             self.centre = nn.Buffer(torch.zeros(game.frame_shape))
@@ -95,9 +98,8 @@ class QNetwork(nn.Module):
         x = obs.movedim(3, 1) if self.channels_last else obs.reshape(-1, *self.shape)
         if self.blocked:
             # A row of a block moves as one int32, and a gather is three times as quick as a permuted copy.
-            order = _block_order(self.shape, x.device)
-            moved = x.flatten(1).view(torch.int32).gather(1, order.flatten().expand(len(x), -1))
-            return moved.view(-1, *order.shape[1:]).view(torch.uint8).movedim(3, 1)
+            moved = x.flatten(1).view(torch.int32).gather(1, self.block_order.expand(len(x), -1))
+            return moved.view(torch.uint8).unflatten(1, (self.shape[1] // 4, self.shape[2] // 4, -1)).movedim(3, 1)
         return x.contiguous(memory_format=torch.channels_last)
 
     def q_values(self, prepared: Tensor) -> Tensor:
@@ -118,8 +120,9 @@ class QNetwork(nn.Module):
 
     def _hidden_layer(self, x: Tensor) -> Tensor:
         """Its features are ordered row, column, channel: the order in which they already lie in memory."""
-        if self.kind == "image" and x.dtype == torch.float32 and not torch.is_grad_enabled():
-            # On AMD processors torch's float32 convolutions are twice as fast as its matrix products.
+        scoring = self.kind == "image" and x.dtype == torch.float32 and len(x) >= 16 and not torch.is_grad_enabled()
+        if scoring and x.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            # On AMD processors of this kind, torch's float32 convolutions are twice as fast as its matrix products.
             kernel = self.hidden.weight.unflatten(1, x.movedim(1, 3).shape[1:]).movedim(3, 1)
             return F.conv2d(x, kernel, self.hidden.bias).flatten(1)
         return self.hidden(x.movedim(1, -1).flatten(1))
@@ -131,12 +134,6 @@ def _convolve(layer: nn.Module, x: Tensor) -> Tensor:
         return layer(x)
     x, kernel = (t.movedim(1, 3).unflatten(2, (-1, 2)).flatten(3).movedim(3, 1) for t in (x, layer.weight))
     return F.conv2d(x, kernel, layer.bias, (2, 1))
-
-
-@functools.cache
-def _block_order(shape: tuple[int, int, int], device: torch.device) -> Tensor:
-    """For each group of four pixels in the blocked layout, its place in the observation."""
-    return _blocks(torch.arange(math.prod(shape) // 4).view(1, *shape[:2], -1), 1).to(device)
 
 
 def _blocks(x: Tensor, across: int) -> Tensor:
