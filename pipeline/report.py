@@ -21,6 +21,7 @@ from ..trainer.networks import load_network
 from . import exhibits, figures
 from .display import Outcome
 from .figures import Line
+from .grouping import experiments, facets
 from .statistics import evaluation_curve
 from .templating import render
 from .training import summary
@@ -99,7 +100,14 @@ class _Section:
         return [self._save("teachers", figures.teacher_curves(curves, marks), caption)] if curves else []
 
     def _students(self, runs: list[History], curricula: list[Curriculum]) -> list[dict[str, Any]]:
-        groups = _groups(runs, {one.identity: one.manifest.settings.get("lead") for one in curricula})
+        named, shown = experiments(runs, curricula), []
+        for number, chosen in enumerate(facets(named), 1):
+            # The others stay, empty, so that each keeps its colour from figure to figure.
+            groups = {name: one.runs if name in chosen else [] for name, one in named.items()}
+            shown += self._student_figures(groups, f"-{number}" if number > 1 else "")
+        return shown
+
+    def _student_figures(self, groups: dict[str, list[History]], suffix: str) -> list[dict[str, Any]]:
         kinds: list[tuple[str, str, str, Callable[[History], Line]]] = [
             ("evaluations", "evaluation score", "Students' scores in fresh games with no teacher.", _evaluations),
             ("levels", "level", "Students' levels in their own training games, advised games aside.", _levels),
@@ -108,9 +116,10 @@ class _Section:
         for name, measure, caption, line in kinds:
             if lines := _lines(groups, line):
                 caption += " Thin lines are seeds; the band is a 95% interval of their interquartile mean."
-                shown.append(self._save(f"student-{name}", figures.student_curves(lines, measure), caption))
+                shown.append(self._save(f"student-{name}{suffix}", figures.student_curves(lines, measure), caption))
         if paths := _lines(groups, _stage_path):
-            shown.append(self._save("paths", figures.stage_paths(paths), "Each student's path through the stages."))
+            caption = "Each student's path through the stages."
+            shown.append(self._save(f"paths{suffix}", figures.stage_paths(paths), caption))
         return shown
 
     def _stages(self, curriculum: Curriculum) -> list[dict[str, Any]]:
@@ -171,24 +180,3 @@ def _stage_path(run: History) -> Line:
 def _lines(groups: dict[str, list[History]], line: Callable[[History], Line]) -> dict[str, list[Line]]:
     lines = {name: [found for found in map(line, runs) if len(found[0])] for name, runs in groups.items()}
     return lines if any(lines.values()) else {}
-
-
-def _groups(runs: list[History], leads: dict[str, Any]) -> dict[str, list[History]]:
-    """Seeds of one experiment, named by its method and by what sets it apart from others of that method."""
-    experiments: dict[str, tuple[dict[str, Any], list[History]]] = {}
-    for run in runs:
-        manifest, parent = run.manifest, "".join(run.manifest.parents)
-        described = {
-            "method": manifest.method,
-            "lead": leads.get(parent),
-            **manifest.settings,
-            "curriculum": parent[:8],
-        }
-        experiments.setdefault(repr(described), (described, []))[1].append(run)
-    groups: dict[str, list[History]] = {}
-    for described, seeds in experiments.values():
-        rivals = [other for other, _ in experiments.values() if other["method"] == described["method"]]
-        differing = [key for key in described if any(other.get(key) != described[key] for other in rivals)]
-        name = ", ".join([str(described["method"]), *(f"{key} {described[key]}" for key in differing[:2])])
-        groups[name if name not in groups else f"{name} ({len(groups)})"] = seeds
-    return groups

@@ -1,6 +1,7 @@
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace as Record
 
 import pytest
 from helpers import cli, refusal, small
@@ -8,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tutelage import open_history
+from tutelage.pipeline.grouping import experiments, facets
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NO_BACKGROUND = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -36,6 +38,28 @@ def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
     assert not trouble and [url for url in requests if not url.startswith("data:")] == [Path(page_path).as_uri()]
     saved = {path.stem.removeprefix("catch-v0-") for path in (root / "report/figures").glob("*.pdf")}
     assert {"teachers", "student-evaluations", "paths", "agreement", "stage-0-scores", "stage-0-states"} <= saved
+
+
+def test_a_crowd_of_experiments_is_named_apart_and_split_into_figures():
+    def runs(method, source=None, **settings):
+        parents = (source.identity,) if source else ()
+        manifest = Record(method=method, parents=parents, settings={"network": "nature", "steps": 9} | settings)
+        return [Record(manifest=manifest)] * 2
+
+    def scored(lead, teachers):
+        return Record(identity=f"{lead}-{teachers}", manifest=Record(settings={"lead": lead}, teachers=[0] * teachers))
+
+    *leads, five = curricula = [scored(1, 1), scored(2, 1), scored(4, 1), scored(1, 5)]
+    few = runs("none") + runs("progress", five) + [run for one in (*leads, five) for run in runs("zpd", one)]
+    named = experiments(few, curricula)
+    zpd = {"zpd, lead 1, teachers 1", "zpd, lead 1, teachers 5", "zpd, lead 2", "zpd, lead 4"}
+    assert facets(named) == [zpd | {"none", "progress"}] and {len(one.runs) for one in named.values()} == {2}
+    crowd = experiments(few + runs("none", network="small") + runs("arm", five, network="small"), curricula)
+    assert sorted(facets(crowd), key=sorted) == [
+        {"arm", "none, network small"},
+        {"none, network nature", "progress"},
+        {"none, network nature"} | zpd,
+    ]
 
 
 def test_a_useless_teacher_and_missing_scores_are_announced(tmp_path):
