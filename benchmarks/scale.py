@@ -93,16 +93,14 @@ def scheduling(root):
 
 
 if __name__ == "__main__":
-    print("--help:", measured("-m", "tutelage.cli", "--help")[0])
-    columns = []
-    for teachers, steps in SIZES:
+    print("--help:", measured("-m", "tutelage.cli", "--help")[0], end="\n\n")
+    for index, (teachers, steps) in enumerate(SIZES):
         with tempfile.TemporaryDirectory() as folder:
             for seed in range(teachers):
                 generate(Path(folder, f"cartpole-v1/teachers/teacher-{seed}"), seed, steps)
-            columns.append(commands(Path(folder), steps))
-            if teachers == 50:
-                print("scheduling", scheduling(Path(folder)))
-    print("| |", " | ".join(f"{teachers} × {steps:,} steps" for teachers, steps in SIZES), "|")
-    print("|---" * (len(SIZES) + 1) + "|")
-    for name in columns[0]:
-        print(f"| {name} |", " | ".join(column[name] for column in columns), "|")
+            cells = commands(Path(folder), steps)
+            if index == 0:
+                print("| teachers × steps |", " | ".join(cells), "|\n" + "|---" * (len(cells) + 1) + "|")
+            print(f"| {teachers} × {steps:,} |", " | ".join(cells.values()), "|", flush=True)
+            if index == len(SIZES) - 1:
+                print("\nscheduling", scheduling(Path(folder)))
