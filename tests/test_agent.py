@@ -113,3 +113,10 @@ def test_qdagger_labels_the_students_own_steps_and_fades(curriculum):
     np.testing.assert_allclose(rows["teacher_q"], agent.lessons.live(obs), atol=0.02)
     teacher = curriculum.manifest.teachers[curriculum.manifest.strongest]
     np.testing.assert_allclose(rows["imitation"], (teacher.strength - 0.5) / (teacher.strength - teacher.first_level))
+
+
+def test_a_games_own_setting_yields_to_the_preset_and_the_user():
+    pong, breakout = find_game("ALE/Pong-v5"), find_game("breakout")
+    cases = [(pong, "default", {}), (breakout, "default", {}), (pong, "thesis", {}), (pong, "default", {"n_step": 2})]
+    for settings_of in (teacher_settings, student_settings):
+        assert [settings_of(*case).n_step for case in cases] == [6, 3, 1, 2]

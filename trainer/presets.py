@@ -18,7 +18,7 @@ _SMALL: Layer = {
     "temperature": 0.1,
 }
 FAMILIES: dict[str, Layer] = {
-    "atari": {"n_step": 6, "replay_size": 50_000, "epsilon": ((0, 1.0), (30_000, 0.01))},
+    "atari": {"replay_size": 50_000, "epsilon": ((0, 1.0), (30_000, 0.01))},
     "minatar": {**_SMALL, "steps": 250_000, "update_every": 16},
     "gymnasium": {
         **_SMALL,
@@ -30,6 +30,8 @@ FAMILIES: dict[str, Layer] = {
     },
 }
 TARGET_LEVELS = {"pong": 18.0}
+# Pong's rewards come long after the stroke that earns them. On Breakout returns this long do harm.
+OWN_SETTINGS: dict[str, Layer] = {"pong": {"n_step": 6}}
 
 PRESETS: dict[str, Layer] = {
     "default": {},
@@ -121,4 +123,5 @@ def student_settings(game: Game, preset: str, own: Layer) -> Settings:
 
 
 def _base(game: Game, preset: str) -> Layer:
-    return {"target_level": TARGET_LEVELS.get(game.id), **FAMILIES[game.family], **PRESETS[check_preset(preset)]}
+    suited = {"target_level": TARGET_LEVELS.get(game.id), **FAMILIES[game.family], **OWN_SETTINGS.get(game.id, {})}
+    return {**suited, **PRESETS[check_preset(preset)]}
