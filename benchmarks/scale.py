@@ -61,10 +61,11 @@ def measured(*words):
     return f"{time.perf_counter() - started:.1f} s, {int(out.split()[-1]) / 1024:,.0f} MB", out.splitlines()[0]
 
 
-def commands(root, steps):
-    def cli(*words):
-        return measured("-m", "tutelage.cli", *words, "--json")
+def cli(*words):
+    return measured("-m", "tutelage.cli", *words, "--json")
 
+
+def commands(root, steps):
     history, cells = root / "cartpole-v1/teachers/teacher-0", {}
     cells["score"], made = cli("score", "--root", root)
     (curriculum,) = json.loads(made)["paths"]
