@@ -60,7 +60,8 @@ class LiveTeacher:
 
 @pytest.mark.parametrize(("count", "lead"), [(3, 2), (1, 1)])
 def test_a_curriculum_serves_what_live_algorithm_3_would_at_every_level(root, count, lead):
-    curriculum = open_curriculum(cli("score", "--teachers", count, "--lead", lead, *small(root))["paths"][0])
+    exact = small(root, precision="float32")
+    curriculum = open_curriculum(cli("score", "--teachers", count, "--lead", lead, *exact)["paths"][0])
     teachers = [LiveTeacher(root / f"catch-v0/teachers/teacher-{i}") for i in range(count)]
     sampler, seen = curriculum.sampler(), set()
     for level in np.arange(-1.25, 1.25, 1 / 32):
