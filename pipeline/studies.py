@@ -11,7 +11,7 @@ from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError
 from ..datasets.frozen import Frozen
 from ..datasets.history import History
-from ..trainer.presets import TARGET_LEVELS, student_settings, teacher_settings
+from ..trainer.presets import OWN_SETTINGS, student_settings, teacher_settings
 from ..trainer.settings import Scoring as ScoringSettings
 from ..trainer.settings import Settings
 from .cluster import Cluster
@@ -142,4 +142,5 @@ def _curricula(place: Workspace, teachers: list[TrainingJob], arms: list[Arm], c
 
 def _threshold(curriculum: Curriculum) -> float | None:
     strength = curriculum.manifest.teachers[curriculum.manifest.strongest].strength
-    return TARGET_LEVELS.get(curriculum.game.id, None if strength is None else strength - 0.1 * abs(strength))
+    nearly = None if strength is None else strength - 0.1 * abs(strength)
+    return OWN_SETTINGS.get(curriculum.game.id, {}).get("target_level", nearly)

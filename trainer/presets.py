@@ -29,9 +29,8 @@ FAMILIES: dict[str, Layer] = {
         "snapshot_every": 10_000,
     },
 }
-TARGET_LEVELS = {"pong": 18.0}
 # Pong's rewards come long after the stroke that earns them. On Breakout returns this long do harm.
-OWN_SETTINGS: dict[str, Layer] = {"pong": {"n_step": 6}}
+OWN_SETTINGS: dict[str, Layer] = {"pong": {"target_level": 18.0, "n_step": 6}}
 
 PRESETS: dict[str, Layer] = {
     "default": {},
@@ -123,5 +122,4 @@ def student_settings(game: Game, preset: str, own: Layer) -> Settings:
 
 
 def _base(game: Game, preset: str) -> Layer:
-    suited = {"target_level": TARGET_LEVELS.get(game.id), **FAMILIES[game.family], **OWN_SETTINGS.get(game.id, {})}
-    return {**suited, **PRESETS[check_preset(preset)]}
+    return {**FAMILIES[game.family], **OWN_SETTINGS.get(game.id, {}), **PRESETS[check_preset(preset)]}
