@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # A strict editable install links each file, so it is repeated when a folder's list of files changes.
-LAYOUT := pyproject.toml constraints.txt datasets trainer pipeline pipeline/templates
+LAYOUT := pyproject.toml constraints.txt $(shell find datasets trainer pipeline -type d -not -name __pycache__)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
 .PHONY: demo test lint bench

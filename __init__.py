@@ -10,19 +10,19 @@ if TYPE_CHECKING:
     from .datasets.curriculum import open_curriculum
     from .datasets.errors import TutelageError
     from .datasets.history import open_history
-    from .pipeline.recorder import Recorder
+    from .pipeline.exchange.recorder import Recorder
     from .trainer.dataset import CurriculumDataset
-    from .trainer.scores import progress_scores
+    from .trainer.progress import progress_scores
 
 __all__ = ["CurriculumDataset", "Recorder", "TutelageError", "open_curriculum", "open_history", "progress_scores"]
 
 _HOMES = {
     "CurriculumDataset": "trainer.dataset",
-    "Recorder": "pipeline.recorder",
+    "Recorder": "pipeline.exchange.recorder",
     "TutelageError": "datasets.errors",
     "open_curriculum": "datasets.curriculum",
     "open_history": "datasets.history",
-    "progress_scores": "trainer.scores",
+    "progress_scores": "trainer.progress",
 }
 
 

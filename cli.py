@@ -79,7 +79,7 @@ SETTING_NAMES = ("steps", "network", "method", "lead", "dedupe")
 
 def batch(function: str, as_json: bool, **given: Any) -> None:
     """Call a pipeline function that takes a workspace and a cluster."""
-    from tutelage.pipeline.supervision import supervised
+    from tutelage.pipeline.execution.supervision import supervised
     from tutelage.pipeline.workspace import Workspace
 
     shared = {name: given.pop(name) for name in SHARED_NAMES}
@@ -133,7 +133,7 @@ def run(**given: Any) -> None:
 @stacked(CURRICULUM, STEPS, NETWORK, DRY_RUN, SHARED)
 def compare(**given: Any) -> None:
     """Train methods × seeds where missing, and make one table."""
-    batch("studies:compare", **given)
+    batch("compare:compare", **given)
 
 
 @main.command()
@@ -144,7 +144,7 @@ def compare(**given: Any) -> None:
 @stacked(ENV, SEED, DEVICE, JSON)
 def evaluate(**given: Any) -> None:
     """Play fresh games with a run's or history's final weights."""
-    plain("evaluating:evaluate", **given)
+    plain("evaluate:evaluate", **given)
 
 
 @main.command()
@@ -152,7 +152,7 @@ def evaluate(**given: Any) -> None:
 @JSON
 def inspect(**given: Any) -> None:
     """Summarise a history, a curriculum, a run, or all in a folder."""
-    plain("inspection:inspect", **given)
+    plain("analysis.inspection:inspect", **given)
 
 
 @main.command()
@@ -160,7 +160,7 @@ def inspect(**given: Any) -> None:
 @JSON
 def verify(**given: Any) -> None:
     """Check the size and hash of every file."""
-    plain("inspection:verify", **given)
+    plain("analysis.inspection:verify", **given)
 
 
 @main.command()
@@ -169,7 +169,7 @@ def verify(**given: Any) -> None:
 @stacked(ROOT, JSON)
 def report(**given: Any) -> None:
     """Write one HTML page on a history, a curriculum, a run, or the whole root."""
-    plain("report:report", **given)
+    plain("analysis.report:report", **given)
 
 
 @main.command()
@@ -181,7 +181,7 @@ def report(**given: Any) -> None:
 @JSON
 def pack(**given: Any) -> None:
     """Copy a curriculum, with a card, to one .zip file, a folder or a URL."""
-    plain("packing:pack", **given)
+    plain("exchange.packing:pack", **given)
 
 
 @main.command("import")
@@ -190,7 +190,7 @@ def pack(**given: Any) -> None:
 @SHARED
 def import_(**given: Any) -> None:
     """Take an SB3 or CleanRL DQN as a teacher, or a Minari dataset as a history."""
-    batch("importing:import_", **given)
+    batch("exchange.importing:import_", **given)
 
 
 @main.command()
@@ -199,7 +199,7 @@ def import_(**given: Any) -> None:
 @JSON
 def export(**given: Any) -> None:
     """Write a history as a lossless Minari dataset."""
-    plain("minari_io:export", **given)
+    plain("exchange.minari_io:export", **given)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ import numpy as np
 from peers import oracles
 
 from tutelage import open_history
-from tutelage.trainer.device import Device
+from tutelage.trainer.devices.device import Device
 from tutelage.trainer.networks import load_network
-from tutelage.trainer.scores import LoadedWindow
+from tutelage.trainer.progress import LoadedWindow
 
 history, rng = open_history(sys.argv[1]), np.random.default_rng(0)
 manifest, size = history.manifest, 128 * history.manifest.lanes

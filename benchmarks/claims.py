@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scipy import stats
 
-from tutelage.pipeline.statistics import interquartile_mean
+from tutelage.pipeline.analysis.statistics import interquartile_mean
 
 # Each is a sum of arms that the papers expect to be positive.
 COMPARISONS = [

@@ -14,7 +14,7 @@ import torch
 from scale import cli, measured
 from torch import nn
 
-from tutelage.trainer.games import find_game
+from tutelage.trainer.environments.names import find_game
 
 GAME = sys.argv[1] if len(sys.argv) > 1 else "boxing"
 SIZES = (2000, 20_000)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tutelage import open_history
-from tutelage.pipeline.figures import student_curves
+from tutelage.pipeline.analysis.figures import student_curves
 
 groups = {}
 for name, pattern in (("teachers", "teachers/*"), ("no teacher", "students/none-*"), ("tutor", "students/tutor-*")):

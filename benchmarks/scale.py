@@ -21,9 +21,9 @@ from tutelage.datasets.history import TrainingManifest
 from tutelage.datasets.journal import Journal
 from tutelage.datasets.steps import STEP, Round
 from tutelage.datasets.store import Store
-from tutelage.pipeline.cluster import Cluster
-from tutelage.pipeline.scoring import Scoring
-from tutelage.trainer.games import find_game
+from tutelage.pipeline.curriculum.building import Scoring
+from tutelage.pipeline.execution.cluster import Cluster
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.networks import new_network, weights_of
 from tutelage.trainer.settings import Settings
 

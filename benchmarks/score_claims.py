@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from tutelage import open_curriculum
-from tutelage.pipeline.exhibits import stage_level
+from tutelage.pipeline.analysis.exhibits import stage_level
 
 curriculum = open_curriculum(sys.argv[1])
 scored = [index for index, stage in enumerate(curriculum.manifest.stages) if all(stage.scores)]

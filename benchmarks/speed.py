@@ -16,10 +16,10 @@ import peers
 import torch
 
 from tutelage import open_curriculum, open_history
-from tutelage.pipeline.workers import CORES
-from tutelage.trainer.device import Device
+from tutelage.pipeline.execution.workers import CORES
+from tutelage.trainer.devices.device import Device
 from tutelage.trainer.networks import load_network
-from tutelage.trainer.scores import LoadedWindow
+from tutelage.trainer.progress import LoadedWindow
 
 GAME = sys.argv[1] if len(sys.argv) > 1 else "pong"
 DEVICE = Device()

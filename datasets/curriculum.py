@@ -12,7 +12,6 @@ from pydantic import Field, NonNegativeInt, model_validator
 from .encoding import MAX_DECODED_BYTES, decode_table, encode_table, malformed
 from .errors import DamagedError, TutelageError
 from .frozen import Frozen
-from .game import Architecture
 from .history import Cost
 from .manifest import Manifest, identity, read_manifest
 from .sampling import Sampling, averaged
@@ -20,6 +19,7 @@ from .sources import Downloads, open_source, retried
 from .steps import Strip
 from .store import File, Location, Store, as_store, read
 from .strips import StoredStrip, read_strip
+from .task import Architecture
 
 if TYPE_CHECKING:
     from .sampler import Sampler

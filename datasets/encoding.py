@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numcodecs.zstd import Zstd
 
 from .errors import DamagedError
-from .game import Dtype
+from .task import Dtype
 
 ZARR, PARQUET = ".zarr.zip", ".parquet"
 MAX_DECODED_BYTES = 2**31

@@ -11,11 +11,11 @@ import safetensors.numpy
 from .encoding import decode_arrays, decode_table
 from .errors import TutelageError
 from .frozen import Frozen
-from .game import Architecture
 from .manifest import Manifest, identity, read_manifest
 from .steps import Strip
 from .store import File, Location, Store, read
 from .strips import Batch, StoredStrip, read_strip, transitions
+from .task import Architecture
 
 _INT, _FLOAT, _BOOL = pa.int64(), pa.float64(), pa.bool_()
 TABLES = {

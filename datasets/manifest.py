@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from .errors import DamagedError, TutelageError, first_problem
 from .frozen import Frozen
-from .game import Game
 from .store import File, Source, digest
+from .task import Game
 
 MANIFEST = "manifest.json"
 FORMAT = 1

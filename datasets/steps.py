@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .game import Game
+from .task import Game
 
 # `frame` locates the observation: obs = frames[frame : frame + stack], and next_obs is one frame later.
 STEP = np.dtype(

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from .encoding import PARQUET, ZARR, decode_arrays, decode_table, encode_arrays, encode_table, malformed
 from .frozen import Frozen
-from .game import Game
 from .steps import STEP, Strip, gather_obs
 from .store import File, Store
+from .task import Game
 
 COLUMNS = STEP.names or ()
 

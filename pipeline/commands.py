@@ -10,12 +10,12 @@ from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError
 from ..datasets.history import History
 from ..datasets.manifest import identity
-from ..trainer.lessons import check_fit
 from ..trainer.presets import student_settings, teacher_settings
 from ..trainer.settings import Scoring as ScoringSettings
-from .cluster import Cluster
+from ..trainer.teaching.lessons import check_fit
+from .curriculum.building import Scoring
 from .display import Outcome
-from .scoring import Scoring
+from .execution.cluster import Cluster
 from .training import TrainingJob, summary, train
 from .workspace import LATEST, Workspace, histories_in
 
@@ -54,7 +54,7 @@ def train_student(
 
 
 def run(workspace: Workspace, cluster: Cluster, teachers: int, seeds: int, dry_run: bool = False) -> Outcome:
-    from .report import write_report  # Only this command pays for matplotlib and scikit-learn.
+    from .analysis.report import write_report  # Only this command pays for matplotlib and scikit-learn.
 
     recording = teacher_jobs(workspace, teachers, workspace.settings)
     student_settings(workspace.game, workspace.preset_name, workspace.settings)  # Refused now, not after an hour.

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .tasks import Update
+from .execution.context import Update
 
 # With no terminal, as in a batch job's log, each piece of work gets a line this often.
 LOG_SECONDS = 30

@@ -6,7 +6,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from ..datasets.clock import due
 from ..datasets.errors import TutelageError
 from ..datasets.store import Location
-from .recorder import Recorder
+from .exchange.recorder import Recorder
 
 
 class RecorderCallback(BaseCallback):

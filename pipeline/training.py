@@ -11,17 +11,17 @@ import torch
 from ..datasets.clock import due, value_at
 from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError
-from ..datasets.game import Game
 from ..datasets.history import Cost, History, TrainingManifest
 from ..datasets.journal import Journal
 from ..datasets.manifest import MANIFEST
 from ..datasets.store import Store
-from ..trainer.agent import Agent, pool_frames
-from ..trainer.device import Device, useful_threads
+from ..datasets.task import Game
+from ..trainer.devices.device import Device, useful_threads
+from ..trainer.loop import Agent, pool_frames
 from ..trainer.networks import QNetwork, weights_of
 from ..trainer.settings import Settings
 from .board import Board
-from .tasks import Context, StoppedError, Update
+from .execution.context import Context, StoppedError, Update
 
 METRICS_EVERY = 1000
 # A process with torch, the networks and a segment being written, measured on Pong.

@@ -10,11 +10,11 @@ from typing import Any
 
 from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError
-from ..datasets.game import Game
 from ..datasets.history import History
 from ..datasets.manifest import MANIFEST
 from ..datasets.store import Store
-from ..trainer.games import find_game, stored_game
+from ..datasets.task import Game
+from ..trainer.environments.names import find_game, stored_game
 from ..trainer.presets import GAMES, check_preset
 
 DEFAULT_ROOT = "runs"

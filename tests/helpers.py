@@ -10,7 +10,7 @@ from unittest import mock
 from click.testing import CliRunner
 
 from tutelage.cli import main
-from tutelage.pipeline import workers
+from tutelage.pipeline.execution import workers
 
 TESTS = Path(__file__).parent
 REPOSITORY = TESTS.parent

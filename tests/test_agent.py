@@ -9,12 +9,12 @@ from helpers import CATCH, SMALL, cli, small
 
 from tutelage import open_history
 from tutelage.datasets.store import Store
-from tutelage.pipeline.tasks import Context
+from tutelage.pipeline.execution.context import Context
 from tutelage.pipeline.training import TrainingJob, train
-from tutelage.trainer.agent import Agent
-from tutelage.trainer.device import Device
-from tutelage.trainer.games import find_game
+from tutelage.trainer.devices.device import Device
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.learner import Learner
+from tutelage.trainer.loop import Agent
 from tutelage.trainer.presets import METHODS, student_settings, teacher_settings
 
 GAME = find_game(CATCH)

@@ -16,10 +16,10 @@ from helpers import cli, files_in, python, refusal, small
 
 from tutelage import open_curriculum, open_history
 from tutelage.datasets.store import Store
-from tutelage.pipeline import cluster, workers
-from tutelage.pipeline.scoring import Scoring
-from tutelage.pipeline.tasks import Context
-from tutelage.pipeline.windows import make_window
+from tutelage.pipeline.curriculum.building import Scoring
+from tutelage.pipeline.curriculum.windows import make_window
+from tutelage.pipeline.execution import cluster, workers
+from tutelage.pipeline.execution.context import Context
 from tutelage.trainer.settings import Settings
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import CATCH, SMALL, cli, files_in, refusal, small
 
 from tutelage import open_curriculum
-from tutelage.pipeline.statistics import Curve, measure, with_interval
+from tutelage.pipeline.analysis.statistics import Curve, measure, with_interval
 
 
 def test_measures_by_hand():

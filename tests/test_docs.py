@@ -10,9 +10,9 @@ import pytest
 from helpers import CATCH, REPOSITORY, output_of, python
 
 from tutelage.cli import main
-from tutelage.pipeline.studies import Study
+from tutelage.pipeline.compare import Study
 from tutelage.pipeline.workspace import read_toml
-from tutelage.trainer.games import find_game
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.presets import METHODS, student_settings
 from tutelage.trainer.settings import Settings
 

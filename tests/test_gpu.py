@@ -6,14 +6,14 @@ import torch
 from helpers import cli, small
 from test_lanes import play
 
-from tutelage.datasets.game import Architecture
 from tutelage.datasets.steps import Strip
-from tutelage.trainer.agent import Agent
-from tutelage.trainer.device import WARM_CALLS, Device
-from tutelage.trainer.games import find_game
+from tutelage.datasets.task import Architecture
+from tutelage.trainer.devices.device import WARM_CALLS, Device
+from tutelage.trainer.environments.names import find_game
+from tutelage.trainer.loop import Agent
 from tutelage.trainer.networks import new_network
 from tutelage.trainer.presets import teacher_settings
-from tutelage.trainer.scores import LoadedWindow
+from tutelage.trainer.progress import LoadedWindow
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import toys  # noqa: F401
 
-from tutelage.datasets.game import Architecture
 from tutelage.datasets.scoreboard import Scoreboard
 from tutelage.datasets.steps import Strip, ended, gather_obs
-from tutelage.trainer.device import Device
+from tutelage.datasets.task import Architecture
+from tutelage.trainer.devices.device import Device
+from tutelage.trainer.environments.lanes import Lanes, lane_seeds
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.evaluation import play_games
-from tutelage.trainer.games import find_game
-from tutelage.trainer.lanes import Lanes, lane_seeds
 from tutelage.trainer.networks import new_network
 
 

@@ -9,13 +9,13 @@ from torch import tensor
 from toys import SPELL
 
 from tutelage.trainer import losses
-from tutelage.trainer.adam import Adam
-from tutelage.trainer.advice import Adviser
 from tutelage.trainer.batches import FramePool, row_type
-from tutelage.trainer.device import Device
+from tutelage.trainer.devices.adam import Adam
+from tutelage.trainer.devices.device import Device
 from tutelage.trainer.learner import Learner
-from tutelage.trainer.lessons import teacher_weight
 from tutelage.trainer.settings import Settings
+from tutelage.trainer.teaching.advice import Adviser
+from tutelage.trainer.teaching.lessons import teacher_weight
 
 
 def test_td_loss_picks_with_the_online_network_and_values_with_the_target():

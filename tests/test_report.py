@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tutelage import open_history
-from tutelage.pipeline.grouping import experiments, facets
+from tutelage.pipeline.analysis.grouping import experiments, facets
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NO_BACKGROUND = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

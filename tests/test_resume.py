@@ -16,9 +16,10 @@ from tutelage import TutelageError, open_history
 from tutelage.datasets.history import TrainingManifest
 from tutelage.datasets.journal import Journal
 from tutelage.datasets.store import Store
-from tutelage.pipeline import tasks, training
+from tutelage.pipeline import training
+from tutelage.pipeline.execution import context as tasks
 from tutelage.pipeline.training import TrainingJob, train
-from tutelage.trainer.games import find_game
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.learner import Learner
 from tutelage.trainer.presets import student_settings, teacher_settings
 

@@ -8,12 +8,12 @@ from test_lanes import play
 from torch.func import functional_call
 
 from tutelage import TutelageError, progress_scores
-from tutelage.datasets.game import Architecture, Game
 from tutelage.datasets.steps import Strip
-from tutelage.trainer.device import Device
-from tutelage.trainer.games import find_game
+from tutelage.datasets.task import Architecture, Game
+from tutelage.trainer.devices.device import Device
+from tutelage.trainer.environments.names import find_game
 from tutelage.trainer.networks import new_network
-from tutelage.trainer.scores import LoadedWindow
+from tutelage.trainer.progress import LoadedWindow
 
 
 @pytest.fixture(scope="module")

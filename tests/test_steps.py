@@ -14,7 +14,7 @@ from tutelage.datasets.journal import Journal
 from tutelage.datasets.steps import gather_obs
 from tutelage.datasets.store import Store
 from tutelage.trainer.batches import FramePool, pack, row_type, unpack
-from tutelage.trainer.device import Device
+from tutelage.trainer.devices.device import Device
 from tutelage.trainer.replay import Replay
 from tutelage.trainer.settings import Settings
 

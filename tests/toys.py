@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from tutelage.datasets.game import Game
 from tutelage.datasets.steps import STEP, Round
+from tutelage.datasets.task import Game
 
 
 class Catch(gym.Env):

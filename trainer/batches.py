@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..datasets.game import Game
-from .device import Device
+from ..datasets.task import Game
+from .devices.device import Device
 
 
 def row_type(game: Game) -> np.dtype:

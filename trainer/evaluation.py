@@ -7,11 +7,11 @@ import numpy as np
 from torch import nn
 
 from ..datasets.clock import Schedule, value_at
-from ..datasets.game import Game
 from ..datasets.scoreboard import FinishedGame, Scoreboard
 from ..datasets.steps import Round
-from .device import Device
-from .lanes import Lanes
+from ..datasets.task import Game
+from .devices.device import Device
+from .environments.lanes import Lanes
 from .policy import Policy, epsilon_greedy
 
 MAX_LANES = 16

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..datasets.errors import TutelageError
-from ..datasets.game import Architecture, Game
+from ..datasets.task import Architecture, Game
 from .networks import QNetwork
 from .user_code import import_typed
 

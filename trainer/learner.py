@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..datasets.game import Game
+from ..datasets.task import Game
 from . import losses
-from .adam import Adam
 from .batches import FramePool, pack, row_type, unpack
-from .device import Device
+from .devices.adam import Adam
+from .devices.device import Device
 from .networks import new_network, weights_of
 from .settings import Settings
 

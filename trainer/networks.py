@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..datasets.errors import DamagedError
-from ..datasets.game import Architecture, Game
+from ..datasets.task import Architecture, Game
 
 # (filters, kernel, stride) of each convolution, then the hidden width.
 SHAPES = {

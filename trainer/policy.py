@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .device import Device
+from .devices.device import Device
 
 
 class Policy:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..datasets.errors import TutelageError, did_you_mean
-from ..datasets.game import Game
+from ..datasets.task import Game
 from .settings import Settings
 
 Layer = Mapping[str, Any]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..datasets.game import Game
 from ..datasets.steps import STEP, Round, n_step_returns
+from ..datasets.task import Game
 from .batches import FramePool
 from .settings import Settings
 

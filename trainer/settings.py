@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from ..datasets.clock import Schedule
 from ..datasets.frozen import Frozen
-from ..datasets.game import Architecture
 from ..datasets.sampling import Sampling
+from ..datasets.task import Architecture
 
 Trigger = Literal["early", "importance", "mistake", "ask-important", "ask-uncertain", "ask-correcting"]
 

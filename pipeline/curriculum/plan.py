@@ -1,0 +1,113 @@
+"""What a curriculum will hold, worked out from the teachers' manifests and games before any frame is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...datasets.curriculum import Teacher
+from ...datasets.encoding import MAX_DECODED_BYTES
+from ...datasets.errors import TutelageError
+from ...datasets.history import History
+from ...datasets.stages import Pick, match_table, scorers, snapshot_levels, window_span
+from ...trainer.settings import Settings
+
+
+class PlannedStage(NamedTuple):
+    low: float | None
+    matches: list[int]
+    windows: list[Pick]  # one a teacher
+    scorers: list[list[Pick]]  # of each of those windows
+
+
+@dataclass(frozen=True)
+class Plan:
+    teachers: list[Teacher]
+    strongest: int
+    spans: dict[Pick, tuple[int, int]]  # the steps of every window
+    stages: list[PlannedStage]
+
+    @property
+    def pairs(self) -> dict[Pick, list[Pick]]:
+        """Every window, with each snapshot that scores it at some stage."""
+        found: dict[Pick, set[Pick]] = {window: set() for window in self.spans}
+        for stage in self.stages:
+            for window, picks in zip(stage.windows, stage.scorers, strict=True):
+                found[window].update(picks)
+        return {window: sorted(picks) for window, picks in found.items()}
+
+
+def plan(histories: Sequence[History], settings: Settings, can_score: Sequence[bool]) -> Plan:
+    """Algorithm 3 at every level. `can_score` says which teachers have networks that can be rebuilt."""
+    teachers, spans = [], {}
+    for index, history in enumerate(histories):
+        episodes = history.episodes
+        games = {name: episodes[name].to_numpy() for name in ("end_step", "length", "score")}
+        teachers.append(_teacher(history, games, settings))
+        for snapshot, span in enumerate(_spans(history, teachers[-1].snapshot_steps, games, settings)):
+            spans[Pick(index, snapshot)] = span
+    stages = []
+    for low, matches in match_table([teacher.snapshot_levels for teacher in teachers]):
+        windows = [
+            Pick(index, min(match + settings.lead, len(teachers[index].snapshot_steps) - 1))
+            for index, match in enumerate(matches)
+        ]
+        abstains = [
+            not able or _is_final(history, match)
+            for history, match, able in zip(histories, matches, can_score, strict=True)
+        ]
+        stages.append(PlannedStage(low, matches, windows, [scorers(t, matches, abstains) for t in range(len(matches))]))
+    # Labels need a network, so a teacher that has one comes first.
+    strongest = max(range(len(teachers)), key=lambda index: (can_score[index], teachers[index].strength))
+    return Plan(teachers, strongest, spans, stages)
+
+
+def _is_final(history: History, snapshot: int) -> bool:
+    """Then θ* − θ is zero. That also holds before a teacher's first update."""
+    snapshots = history.manifest.snapshots
+    return snapshots[snapshot].weights.sha256 == snapshots[-1].weights.sha256
+
+
+def _teacher(history: History, games: dict[str, np.ndarray], settings: Settings) -> Teacher:
+    manifest = history.manifest
+    steps = [snapshot.step for snapshot in manifest.snapshots]
+    if not steps:
+        # An agent that left no weights is matched at even intervals.
+        steps = [*range(settings.snapshot_every, manifest.steps, settings.snapshot_every), manifest.steps]
+    levels = snapshot_levels(steps, games["end_step"], games["score"], settings.level_games)
+    if levels[-1] is None:
+        levels[-1] = manifest.evaluation
+    if levels[-1] is None or not manifest.steps:
+        raise TutelageError(f"{history.store.name} finished no game, so it has no level to match; record more steps")
+    first = games["score"][: settings.level_games]
+    return Teacher(
+        name=history.store.folder,
+        seed=manifest.seed,
+        steps=manifest.steps,
+        cost=manifest.cost,
+        strength=levels[-1] if manifest.evaluation is None else manifest.evaluation,
+        first_level=manifest.settings.get("random_level", float(first.mean()) if len(first) else levels[-1]),
+        snapshot_steps=tuple(steps),
+        snapshot_levels=tuple(levels),
+    )
+
+
+def _spans(
+    history: History, steps: Sequence[int], games: dict[str, np.ndarray], settings: Settings
+) -> list[tuple[int, int]]:
+    game, lanes = history.game, history.manifest.lanes
+    gaps = np.diff([0, *steps])
+    # The last snapshot comes whenever the teacher stops, so its gap is no interval.
+    interval = int(np.median(gaps[:-1] if len(gaps) > 1 else gaps)) or history.steps
+    # Half the readers' limit, since games that start inside a window bring whole stacks.
+    most = MAX_DECODED_BYTES // 2 // max(64, game.frame_bytes)
+    spans = []
+    for step in steps:
+        size = interval
+        if settings.window_games and len(games["length"]):
+            first = int(games["end_step"].searchsorted(step)) - settings.window_games // 2
+            first = max(0, min(first, len(games["length"]) - settings.window_games))
+            size = int(games["length"][first : first + settings.window_games].sum())
+        spans.append(window_span(step, min(size, most), history.steps, lanes))
+    return spans

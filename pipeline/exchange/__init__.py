@@ -1,0 +1,1 @@
+"""Data and agents in and out: packs, other libraries' agents and loops, ONNX and Minari."""

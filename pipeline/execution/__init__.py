@@ -1,0 +1,1 @@
+"""Running jobs: in this process, on local workers, or on the user's Dask cluster."""

@@ -1,0 +1,1 @@
+"""From a name to environments that play in lanes."""
