@@ -1,17 +1,25 @@
-"""The command line. Each command parses, calls one function and prints; heavy imports wait until it runs."""
+"""The command line. Each command parses, calls one public function and prints; imports wait until it runs."""
 
+import ast
+import ctypes
 import functools
-from collections.abc import Callable
-from pkgutil import resolve_name
+import os
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import click
+
+import tutelage
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Count(click.ParamType):
-    """A whole number, also as 1e6 or 1_000_000."""
+    """A whole number of any size, also as 1e6 or 1_000_000."""
 
     name = "N"
 
@@ -19,24 +27,46 @@ class Count(click.ParamType):
         self.least = least
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        number = click.FLOAT.convert(value, param, ctx)
-        if not number.is_integer() or number < self.least:
-            self.fail(f"{value!r} is not a whole number from {self.least}", param, ctx)
-        return int(number)
+        with suppress(InvalidOperation):
+            number = Decimal(value)
+            if self.least <= number < 2**64 and number % 1 == 0:
+                return int(number)
+        raise click.BadParameter(f"{value!r} is not a whole number from {self.least} and below 2**64", ctx, param)
+
+
+class Assignment(click.ParamType):
+    """`key=value`, where the value is TOML, a Python literal, or else a bare word."""
+
+    name = "KEY=VALUE"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
+        key, equals, text = (part.strip() for part in value.partition("="))
+        if not (key and equals):
+            self.fail(f"it takes key=value, not {value!r}", param, ctx)
+        key = key.replace("-", "_")
+        with suppress(tomllib.TOMLDecodeError):
+            return key, tomllib.loads(f"value = {text}")["value"]
+        with suppress(SyntaxError, ValueError, TypeError):
+            return key, ast.literal_eval(text)
+        return key, text
 
 
 class OneLineErrors(click.Group):
     """A user's mistake is one line on stderr, with no usage text or traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        from tutelage.datasets.urls import redacted
+
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            raise click.UsageError(error.format_message()) from None
-        except Exception as error:
-            if isinstance(error, resolve_name("tutelage.datasets.errors:TutelageError")):
-                raise click.ClickException(str(error)) from None
-            raise
+            raise click.UsageError(redacted(error.format_message())) from None
+        except tutelage.TutelageError as error:
+            raise click.ClickException(redacted(str(error))) from None
+        except KeyboardInterrupt as error:
+            raise click.ClickException(str(error) or "stopped") from None
+        except OSError as error:
+            raise click.ClickException(redacted(str(error))) from None
 
 
 @click.group(cls=OneLineErrors, context_settings={"help_option_names": ["-h", "--help"]})
@@ -50,156 +80,176 @@ def stacked(*decorators: Decorator) -> Decorator:
 
 
 option = click.option
-ENV = option("--env", metavar="GAME", help="pong, ALE/Pong-v5, MinAtar/Breakout-v1 or any Gymnasium id.")
-ROOT = option("--root", envvar="TUTELAGE_ROOT", metavar="PATH_OR_URL", help="Where all is kept.  [default: runs]")
+TASK = stacked(
+    option("--env", metavar="NAME", help="pong, ALE/Pong-v5, MinAtar/Breakout-v1, a Gymnasium id, or module:Name."),
+    option("--env-kwarg", "env_kwargs", type=Assignment(), multiple=True, help="An argument of the environment."),
+    option("--wrapper", "wrappers", multiple=True, metavar="MODULE:CALLABLE", help="A wrapper, the innermost first."),
+)
+ROOT = option("--root", metavar="PATH_OR_URL", help="Where all is kept.  [default: $TUTELAGE_ROOT, else runs]")
 SEED = option("--seed", type=Count(0), help="The first seed.  [default: 0]")
-DEVICE = option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+DEVICE = option("--device", help="auto, cpu, cuda or cuda:N.  [default: auto]")
 JSON = option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-STEPS = option("--steps", type=Count(), help="The step budget.")
-NETWORK = option("--network", type=click.Choice(["nature", "small"], case_sensitive=False), help="[default: nature]")
-TEACHERS = option("--teachers", type=Count(), default=5, show_default=True, help="How many teachers.")
+STEPS = option("--steps", type=Count(0), help="The step budget. Raising it continues finished work.")
+NETWORK = option("--network", metavar="NAME", help="nature, small, or your own module:factory.  [default: nature]")
+OWN_NETWORK = option("--network", metavar="MODULE:FACTORY", help="Rebuilds a network of your own.")
+TEACHER_NETWORK = option("--teacher-network", metavar="MODULE:FACTORY", help="Rebuilds a live teacher of your own.")
+TEACHERS = option("--teachers", type=Count(), help="How many teachers.  [default: 5]")
 METHOD = option("--method", help="tutor, progress, zpd, arm, qdagger, none and others.  [default: tutor]")
-SEEDS = option("--seeds", type=Count(), default=1, show_default=True, help="How many students.")
+SEEDS = option("--seeds", type=Count(), help="How many students.  [default: 1]")
 CURRICULUM = option("--curriculum", metavar="PATH_OR_URL", help="[default: the one scored last]")
-DRY_RUN = option("--dry-run", is_flag=True, help="Print the tasks, disk and memory, and do nothing.")
+LABELLER = option("--labeller", metavar="auto|teacher|best", help="`teacher` skips the search for a better labeller.")
+WEIGHTS = option("--weights", type=click.Choice(["last", "best"]), help="`best` scored highest.  [default: last]")
+FRESH = option("--fresh", is_flag=True, help="Set existing results aside, and start again.")
+DRY_RUN = option("--dry-run", is_flag=True, help="Print the jobs, disk and memory, and do nothing.")
 SHARED = stacked(
-    ENV,
+    TASK,
     ROOT,
     option("--preset", metavar="default|thesis|demo", help="A named set of settings."),
     option("--config", metavar="FILE.toml", help="Settings, over the preset's."),
-    option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting, over the file's."),
+    option("--set", "assignments", type=Assignment(), multiple=True, help="One setting, over the file's."),
     SEED,
     DEVICE,
     option("--scheduler", metavar="ADDRESS", help="A Dask cluster to use in place of a local one."),
     JSON,
 )
-SHARED_NAMES = ("env", "root", "preset", "config", "assignments", "seed", "device", "scheduler")
-SETTING_NAMES = ("steps", "network", "method", "lead", "dedupe")
 
 
-def batch(function: str, as_json: bool, **given: Any) -> None:
-    """Call a pipeline function that takes a workspace and a cluster."""
-    from tutelage.pipeline.execution.supervision import supervised
-    from tutelage.pipeline.workspace import Workspace
-
-    shared = {name: given.pop(name) for name in SHARED_NAMES}
-    workspace = Workspace(**shared, options={name: given.pop(name) for name in SETTING_NAMES if name in given})
-    with supervised(workspace) as cluster:
-        outcome = resolve_name(f"tutelage.pipeline.{function}")(workspace, cluster, **given)
-    outcome.print(as_json)
+def call(function: Callable[..., Any], as_json: bool, assignments: tuple = (), **given: Any) -> None:
+    """A command's own options override `--set`."""
+    given["env_kwargs"] = dict(given.get("env_kwargs", ())) or None
+    typed = {name: value for name, value in given.items() if value is not None and value != ()}
+    with stdout_to_stderr():
+        result = function(**dict(assignments) | typed)
+    result.outcome.print(as_json)
 
 
-def plain(function: str, as_json: bool, **given: Any) -> None:
-    resolve_name(f"tutelage.pipeline.{function}")(**given).print(as_json)
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """An environment may print, also from C, and stdout is for the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 @main.command()
-@stacked(TEACHERS, STEPS, NETWORK, DRY_RUN, SHARED)
+@option("--curriculum", metavar="PATH_OR_URL", help="The teachers start as its students: a next generation.")
+@stacked(TEACHERS, STEPS, NETWORK, TEACHER_NETWORK, FRESH, DRY_RUN, SHARED)
 def record(**given: Any) -> None:
     """Train teachers and keep their histories."""
-    batch("commands:record", **given)
+    call(tutelage.record, **given)
 
 
 @main.command()
 @option("--teachers", type=Count(), help="How many teachers.  [default: all]")
 @option("--lead", type=Count(0), help="Snapshots between a match and its window.  [default: 2]")
 @option("--dedupe", type=Count(0), metavar="ROUNDS", help="Rounds of the thesis's simulation (§4.4).")
-@option("--network", "factory", metavar="MODULE:FACTORY", help="Rebuilds snapshots of your own architecture.")
-@stacked(DRY_RUN, SHARED)
+@stacked(LABELLER, OWN_NETWORK, DRY_RUN, SHARED)
 def score(**given: Any) -> None:
-    """Turn histories into a curriculum: windows, scores, labels."""
-    batch("commands:score", **given)
+    """Turn histories into a curriculum: windows, progress scores, labels."""
+    call(tutelage.score, **given)
 
 
 @main.command("train-student")
-@stacked(CURRICULUM, METHOD, SEEDS, STEPS, NETWORK, DRY_RUN, SHARED)
+@stacked(CURRICULUM, METHOD, SEEDS, STEPS, NETWORK, TEACHER_NETWORK, FRESH, DRY_RUN, SHARED)
 def train_student(**given: Any) -> None:
-    """Stream a curriculum into new learners."""
-    batch("commands:train_student", **given)
+    """Stream a curriculum into new learners. With --steps 0 they learn offline only."""
+    call(tutelage.train_student, **given)
 
 
 @main.command()
-@stacked(TEACHERS, METHOD, SEEDS, STEPS, NETWORK, DRY_RUN, SHARED)
+@stacked(TEACHERS, METHOD, SEEDS, STEPS, NETWORK, LABELLER, DRY_RUN, SHARED)
 def run(**given: Any) -> None:
     """Record, score, train a student beside an untaught one, and report."""
-    batch("commands:run", **given)
+    call(tutelage.run, **given)
 
 
 @main.command()
 @option("--methods", metavar="A,B", help="[default: none,tutor]")
 @option("--seeds", type=Count(), help="Runs of each method.  [default: 5]")
-@option("--study", metavar="FILE.toml", help="Games, arms and settings.")
+@option("--study", metavar="FILE.toml", help="Tasks, arms and settings.")
 @option("--threshold", type=float, help="The score to reach.  [default: 18 on Pong, else 90% of the teacher's]")
-@stacked(CURRICULUM, STEPS, NETWORK, DRY_RUN, SHARED)
+@stacked(CURRICULUM, STEPS, NETWORK, TEACHER_NETWORK, DRY_RUN, SHARED)
 def compare(**given: Any) -> None:
     """Train methods × seeds where missing, and make one table."""
-    batch("compare:compare", **given)
+    call(tutelage.compare, **given)
 
 
 @main.command()
-@click.argument("path")
-@option("--games", type=Count(), default=30, show_default=True, help="How many games.")
-@option("--epsilon", type=click.FloatRange(0, 1), default=0.001, show_default=True, help="Chance of a random action.")
-@option("--video", is_flag=True, help="Also save the first game as an animation.")
-@stacked(ENV, SEED, DEVICE, JSON)
+@click.argument("path", required=False)
+@option("--games", type=Count(), help="How many games.  [default: 30]")
+@option("--epsilon", type=click.FloatRange(0, 1), help="The chance of a random action.  [default: 0.001]")
+@option("--video", is_flag=True, help="Also save a game as a GIF.")
+@stacked(WEIGHTS, TASK, OWN_NETWORK, ROOT, SEED, DEVICE, JSON)
 def evaluate(**given: Any) -> None:
-    """Play fresh games with a run's or history's final weights."""
-    plain("evaluate:evaluate", **given)
+    """Play fresh games with an agent; by default, the student that was trained last."""
+    call(tutelage.evaluate, **given)
 
 
 @main.command()
-@click.argument("path")
-@JSON
+@click.argument("path", required=False)
+@stacked(ROOT, JSON)
 def inspect(**given: Any) -> None:
-    """Summarise a history, a curriculum, a run, or all in a folder."""
-    plain("analysis.inspection:inspect", **given)
+    """Summarise a history, a curriculum or a run, or list all in a folder."""
+    call(tutelage.inspect, **given)
 
 
 @main.command()
 @click.argument("path")
 @JSON
 def verify(**given: Any) -> None:
-    """Check the size and hash of every file."""
-    plain("analysis.inspection:verify", **given)
+    """Check the hash and the contents of every file."""
+    call(tutelage.verify, **given)
 
 
 @main.command()
 @click.argument("path", required=False)
 @option("--out", metavar="FOLDER", help="[default: PATH/report; for a file or URL, NAME-report]")
-@stacked(ROOT, JSON)
+@stacked(TASK, OWN_NETWORK, ROOT, JSON)
 def report(**given: Any) -> None:
     """Write one HTML page on a history, a curriculum, a run, or the whole root."""
-    plain("analysis.report:report", **given)
+    call(tutelage.report, **given)
 
 
 @main.command()
 @click.argument("path")
 @click.argument("destination", metavar="DEST")
-@option("--weights/--no-weights", default=True, help="The teacher's weights, which only live advice needs.")
+@option("--weights/--no-weights", default=True, help="The labeller's weights, which only a live teacher needs.")
 @option("--max-size", metavar="10MB", help="Shorten every window until it fits.")
-@option("--license", default="CC-BY-4.0", show_default=True, help="For the card.")
-@JSON
+@option("--digest", is_flag=True, help="Keep only the labelled states that teach most, up to --max-size.")
+@option("--choice", metavar="WAY", help="How a digest's states are chosen: loss, gap, progress, coverage or random.")
+@option("--license", help="For the card.  [default: the source's, else CC-BY-4.0]")
+@option("--author", help="For the card.")
+@stacked(TASK, SEED, DEVICE, JSON)
 def pack(**given: Any) -> None:
     """Copy a curriculum, with a card, to one .zip file, a folder or a URL."""
-    plain("exchange.packing:pack", **given)
+    call(tutelage.pack, **given)
 
 
 @main.command("import")
-@click.argument("path")
-@option("--steps", type=Count(), help="Steps that an imported DQN plays.  [default: 60000]")
-@SHARED
+@click.argument("source")
+@option("--gives", type=click.Choice(["values", "logits", "actions"]), help="What a function or an ONNX model returns.")
+@option("--steps", type=Count(), help="Steps that the agent plays.  [default: 60000]")
+@stacked(LABELLER, OWN_NETWORK, SHARED)
 def import_(**given: Any) -> None:
-    """Take an SB3 or CleanRL DQN as a teacher, or a Minari dataset as a history."""
-    batch("exchange.importing:import_", **given)
+    """Take an agent as a teacher, from a file, a folder, a run or module:function; or a Minari dataset."""
+    call(tutelage.import_agent, **given)
 
 
 @main.command()
 @click.argument("path")
 @click.argument("destination", metavar="DEST")
-@JSON
+@stacked(WEIGHTS, TASK, OWN_NETWORK, JSON)
 def export(**given: Any) -> None:
-    """Write a history as a lossless Minari dataset."""
-    plain("exchange.minari_io:export", **given)
+    """Write an agent as DEST.onnx or as a Stable-Baselines3 DEST.zip; or a history as a Minari dataset."""
+    call(tutelage.export, **given)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 Points = tuple[tuple[int, float], ...]
@@ -30,8 +29,10 @@ Schedule = Annotated[Points, Field(min_length=1), BeforeValidator(_as_points), A
 def value_at(schedule: Points, step: int) -> float:
     if step >= schedule[-1][0]:
         return schedule[-1][1]
-    steps, values = zip(*schedule, strict=True)
-    return float(np.interp(step, steps, values))
+    for (start, first), (stop, last) in pairwise(schedule):
+        if start <= step < stop:
+            return first + (last - first) * (step - start) / (stop - start)
+    return schedule[0][1]
 
 
 def due(before: int, after: int, period: int) -> int:
@@ -51,5 +52,6 @@ class Level:
 
     def reaches(self, target: float | None) -> bool:
         """Only a full count of games can reach a target: the first few to end are a biased sample."""
-        full = len(self.scores) == self.scores.maxlen
-        return target is not None and full and sum(self.scores) / len(self.scores) >= target
+        if target is None or len(self.scores) != self.scores.maxlen:
+            return False
+        return (self.value or 0.0) >= target

@@ -2,111 +2,30 @@
 
 import bisect
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from pydantic import Field, NonNegativeInt, model_validator
 
-from .encoding import MAX_DECODED_BYTES, decode_table, encode_table, malformed
-from .errors import DamagedError, TutelageError
-from .frozen import Frozen
-from .history import Cost
-from .manifest import Manifest, identity, read_manifest
+from .contents import CurriculumManifest, Labeller, Stage
+from .encoding import decode_table, decode_weights, encode_table, malformed
+from .errors import TutelageError
+from .files import File, read
+from .manifest import identity, read_manifest
+from .sampler import Sampler
 from .sampling import Sampling, averaged
 from .sources import Downloads, open_source, retried
-from .steps import Strip
-from .store import File, Location, Store, as_store, read
-from .strips import StoredStrip, read_strip
-from .task import Architecture
-
-if TYPE_CHECKING:
-    from .sampler import Sampler
-
-
-class Teacher(Frozen):
-    name: str
-    seed: int | None
-    steps: int
-    cost: Cost
-    # Its final evaluation or, lacking one, its last level. None if it never finished a game.
-    strength: float | None
-    # The level of its first games, which stands for random play.
-    first_level: float | None
-    snapshot_steps: tuple[int, ...]
-    snapshot_levels: tuple[float | None, ...]
-
-
-class Window(Frozen):
-    teacher: NonNegativeInt
-    snapshot: NonNegativeInt
-    # The steps that may be drawn: the first of the shard. The rest is padding for their returns.
-    size: int = Field(ge=1)
-    shard: StoredStrip
-    labels: File | None
-
-
-class Scores(Frozen):
-    """One scorer's progress scores for one window. After `--dedupe`, the stage's average, with no one scorer."""
-
-    teacher: NonNegativeInt | None
-    snapshot: NonNegativeInt | None
-    window: NonNegativeInt
-    file: File
-
-
-class Stage(Frozen):
-    """What a student gets from level `low` to the next stage's. The tuples have one entry a teacher."""
-
-    low: float | None
-    matches: tuple[NonNegativeInt, ...]
-    windows: tuple[NonNegativeInt, ...]
-    scores: tuple[tuple[NonNegativeInt, ...], ...]  # the entries of `scores` to average for that window
-    perplexity: tuple[float, float] | None = None  # before and after `--dedupe`
-
-
-class CurriculumManifest(Manifest):
-    kind: Literal["curriculum"] = "curriculum"
-    level_games: int = Field(ge=1, le=10**6)
-    teachers: tuple[Teacher, ...] = Field(min_length=1)
-    strongest: NonNegativeInt
-    architecture: Architecture | None  # of the strongest teacher
-    weights: File | None
-    windows: tuple[Window, ...]
-    scores: tuple[Scores, ...]
-    stages: tuple[Stage, ...] = Field(min_length=1)
-    seconds: float = 0.0  # spent scoring
-    card: File | None = None
-
-    @model_validator(mode="after")
-    def _holds_together(self) -> "CurriculumManifest":
-        for window in self.windows:
-            if max(window.shard.frame_count * self.game.frame_bytes, 64 * window.size) > MAX_DECODED_BYTES:
-                raise ValueError(f"a window is larger than the limit of {MAX_DECODED_BYTES:,} bytes")
-            if window.size > window.shard.stop - window.shard.start:
-                raise ValueError("a window is longer than its shard")
-        if {window.teacher for window in self.windows} != set(range(len(self.teachers))):
-            raise ValueError("its windows and its teachers do not agree")
-        lows = [stage.low for stage in self.stages[1:]]
-        if self.strongest >= len(self.teachers) or None in lows or any(a >= b for a, b in pairwise(lows)):  # type: ignore[operator]
-            raise ValueError("its strongest teacher or the order of its stages is wrong")
-        for stage in self.stages:
-            if not len(stage.matches) == len(stage.windows) == len(stage.scores) == len(self.teachers):
-                raise ValueError("a stage does not have one entry a teacher")
-            for window_index, scores in zip(stage.windows, stage.scores, strict=True):
-                known = all(i < len(self.scores) and self.scores[i].window == window_index for i in scores)
-                if window_index >= len(self.windows) or not known:
-                    raise ValueError("a stage names a window or scores that are not there")
-        return self
+from .states import StoredStates, read_states
+from .steps import MAX_REWARD, Strip
+from .store import Location, Store, as_store
+from .strips import read_strip
 
 
 def encode_scores(scores: np.ndarray) -> bytes:
     return encode_table({"score": scores.astype(np.float32)})
 
 
-def encode_labels(q: np.ndarray) -> bytes:
-    return encode_table({f"q{action}": np.ascontiguousarray(column) for action, column in enumerate(q.T)})
+def encode_labels(labels: np.ndarray) -> bytes:
+    return encode_table({f"q{action}": np.ascontiguousarray(column) for action, column in enumerate(labels.T)})
 
 
 def decode_values(data: bytes, name: str, shape: tuple[int, int]) -> np.ndarray:
@@ -120,20 +39,24 @@ def decode_values(data: bytes, name: str, shape: tuple[int, int]) -> np.ndarray:
 
 
 class Curriculum:
-    """A curriculum in a folder, a packed file or behind a URL. Files are fetched when needed, and checked."""
+    """A curriculum in a folder, a packed file or behind a URL. Files are fetched when needed, and checked.
 
-    def __init__(self, location: Location | Store) -> None:
+    With `manifest`, one that is still being made and has published none.
+    """
+
+    def __init__(self, location: Location | Store, manifest: CurriculumManifest | None = None) -> None:
         self.store = as_store(location)
         self.source = open_source(self.store)
         fetch = partial(read_manifest, self.source, {"curriculum": CurriculumManifest})
-        self.manifest = fetch() if self.store.is_local else retried(fetch)
-        self.name, self.game = self.source.name, self.manifest.game
+        self.manifest = manifest or (fetch() if self.store.is_local else retried(fetch))
+        self.name = self.source.name
+        self.task = self.manifest.task
         self._lows = [stage.low or 0.0 for stage in self.manifest.stages[1:]]
 
     @cached_property
     def identity(self) -> str:
         """Equal for curricula that teach alike, wherever they lie."""
-        shaping = {"game", "level_games", "weights", "windows", "scores", "stages"}
+        shaping = {"task", "level_games", "weights", "windows", "scores", "stages"}
         return identity(self.manifest.model_dump(mode="json", include=shaping))
 
     @property
@@ -142,29 +65,69 @@ class Curriculum:
 
     @property
     def best_window(self) -> int:
+        """The strongest teacher's last."""
         return max(i for i, window in enumerate(self.manifest.windows) if window.teacher == self.manifest.strongest)
 
-    def sampler(self, seed: int = 0, **settings: Any) -> "Sampler":
-        """A stream of NumPy batches that follows a student's level. `settings` are the fields of `Sampling`."""
-        from .sampler import Sampler
+    @property
+    def labeller(self) -> Labeller:
+        strongest = self.manifest.teachers[self.manifest.strongest]
+        return self.manifest.labeller or Labeller(name=strongest.name, returns=self.manifest.returns)
 
-        scored_with = {key: value for key, value in self.manifest.settings.items() if key in ("n_step", "gamma")}
-        return Sampler(self, seed, Sampling.checked(scored_with | settings))
+    @property
+    def strength(self) -> float | None:
+        """The score of the agent that it teaches to be."""
+        if self.labeller.score is not None:
+            return self.labeller.score
+        return self.manifest.teachers[self.manifest.strongest].strength
+
+    def sampler(self, seed: int = 0, **settings: Any) -> Sampler:
+        """A stream of NumPy batches that follows a student's level. `settings` are the fields of `Sampling`."""
+        return Sampler(self, seed, Sampling.checked(self.manifest.returns.model_dump() | settings))
 
     def stage_at(self, level: float | None) -> int:
         """The stage for a level; the lowest before a student's first game."""
         return 0 if level is None else bisect.bisect_right(self._lows, level)
 
+    def stage(self, index: int) -> Stage:
+        """That stage, with an entry for every teacher."""
+        stages = self.manifest.stages
+        latest = [changes[bisect.bisect_right(changes, index, key=lambda at: at[0]) - 1] for changes in self._changes]
+        return Stage(
+            low=stages[index].low,
+            matches=tuple(stages[stage].matches[entry] for stage, entry in latest),
+            windows=tuple(stages[stage].windows[entry] for stage, entry in latest),
+            scores=tuple(stages[stage].scores[entry] for stage, entry in latest),
+            perplexity=stages[index].perplexity,
+        )
+
+    @cached_property
+    def _changes(self) -> list[list[tuple[int, int]]]:
+        """For each teacher, the stages that have an entry for it, and which entry that is."""
+        changes: list[list[tuple[int, int]]] = [[] for _ in self.manifest.teachers]
+        for index, stage in enumerate(self.manifest.stages):
+            for entry, teacher in enumerate(stage.teachers or range(len(changes))):
+                changes[teacher].append((index, entry))
+        return changes
+
     def read(self, file: File) -> bytes:
         return read(self.source, file) if self.store.is_local else Downloads().read(self.source, file)
 
     def strip(self, window: int) -> Strip:
-        return read_strip(self.read, self.manifest.windows[window].shard, self.game)
+        shard = self.manifest.windows[window].shard
+        if isinstance(shard, StoredStates):
+            return read_states(self.read, shard, self.task)
+        return read_strip(self.read, shard, self.task)
 
     def labels(self, window: int) -> np.ndarray | None:
-        """The strongest teacher's final Q-values, [steps, actions]."""
-        file, size = self.manifest.windows[window].labels, self.manifest.windows[window].size
-        return decode_values(self.read(file), file.path, (size, self.game.actions)) if file else None
+        """The labeller's outputs, [steps, actions]."""
+        listed = self.manifest.windows[window]
+        if not listed.labels:
+            return None
+        labels = decode_values(self.read(listed.labels), listed.labels.path, (listed.size, self.task.actions))
+        with malformed(listed.labels.path):
+            if np.abs(labels).max() > 1000 * MAX_REWARD:
+                raise ValueError("a label is out of range")
+        return labels
 
     def scores(self, index: int) -> np.ndarray:
         entry = self.manifest.scores[index]
@@ -173,15 +136,12 @@ class Curriculum:
 
     def stage_scores(self, stage: int, teacher: int) -> np.ndarray | None:
         """The averaged scores of a teacher's window at a stage; None where every scorer abstains."""
-        return averaged([self.scores(index) for index in self.manifest.stages[stage].scores[teacher]])
+        return averaged([self.scores(index) for index in self.stage(stage).scores[teacher]])
 
     def final_weights(self) -> dict[str, np.ndarray]:
         if not self.manifest.weights:
             raise TutelageError(f"{self.name} carries no teacher's weights")
-        try:
-            return safetensors.numpy.load(self.read(self.manifest.weights))
-        except (safetensors.SafetensorError, KeyError):
-            raise DamagedError(f"{self.name}/{self.manifest.weights.path} does not follow the format") from None
+        return decode_weights(self.read(self.manifest.weights), f"{self.name}/{self.manifest.weights.path}")
 
 
 def open_curriculum(path_or_url: Location) -> Curriculum:

@@ -4,25 +4,32 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors.numpy
 from numcodecs.zstd import Zstd
 
-from .errors import DamagedError
+from .errors import DamagedError, TutelageError, one_line
 from .task import Dtype
 
-ZARR, PARQUET = ".zarr.zip", ".parquet"
+ZARR = ".zarr.zip"
+PARQUET = ".parquet"
+SAFETENSORS = ".safetensors"
 MAX_DECODED_BYTES = 2**31
+# Less than readers allow, since they count each array's last chunk as whole.
+MAX_ENCODED_BYTES = 3 * 2**29
+PART_BYTES = 2**28
 # 256 Atari frames: long enough for Zstd to find a game's repeats.
 CHUNK_BYTES = 256 * 84 * 84
 
 
-def zip_files(files: Mapping[str, bytes]) -> bytes:
+def _zipped(files: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
@@ -32,6 +39,8 @@ def zip_files(files: Mapping[str, bytes]) -> bytes:
 
 def encode_arrays(arrays: Mapping[str, np.ndarray], level: int = 3) -> bytes:
     """One Zarr group in one file, which therefore has one hash and cannot lose a chunk unseen."""
+    if sum(array.nbytes for array in arrays.values()) > MAX_ENCODED_BYTES:
+        raise TutelageError(f"arrays of more than {MAX_ENCODED_BYTES:,} bytes cannot be stored in one file")
     # Only writers pay for these imports.
     import zarr
     from zarr.codecs import ZstdCodec
@@ -48,7 +57,7 @@ def encode_arrays(arrays: Mapping[str, np.ndarray], level: int = 3) -> bytes:
             compressors=ZstdCodec(level=level),
             config={"write_empty_chunks": True},
         )[...] = array
-    return zip_files({name: buffer.to_bytes() for name, buffer in memory.items()})
+    return _zipped({name: buffer.to_bytes() for name, buffer in memory.items()})
 
 
 def decode_arrays(data: bytes, name: str) -> dict[str, np.ndarray]:
@@ -57,13 +66,15 @@ def decode_arrays(data: bytes, name: str) -> dict[str, np.ndarray]:
     Zarr's own reader fills a missing chunk with zeros and inflates whatever a chunk claims. This one decodes each
     chunk straight into memory whose size it has checked.
     """
-    arrays, room = {}, MAX_DECODED_BYTES
+    arrays = {}
+    room = MAX_DECODED_BYTES
     with malformed(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
             raise ValueError("its members are compressed twice")
         for key in (path.removesuffix("/zarr.json") for path in archive.namelist() if path.endswith("/zarr.json")):
             meta = json.loads(archive.read(f"{key}/zarr.json"))
-            shape, chunk = meta["shape"], meta["chunk_grid"]["configuration"]["chunk_shape"]
+            shape = meta["shape"]
+            chunk = meta["chunk_grid"]["configuration"]["chunk_shape"]
             if meta["data_type"] not in get_args(Dtype) or (math.prod(shape) and chunk[1:] != shape[1:]):
                 raise ValueError(f"{key} has an unknown type or layout")
             count = -(-shape[0] // chunk[0]) if shape and math.prod(shape) else int(not shape)
@@ -76,6 +87,47 @@ def decode_arrays(data: bytes, name: str) -> dict[str, np.ndarray]:
                 Zstd().decode(archive.read(path), out)
             arrays[key] = chunks.reshape(-1)[: math.prod(shape)].reshape(shape)
     return arrays
+
+
+def in_parts(arrays: Mapping[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    """Arrays of any size as groups that each fit a file. A long array goes on in the next group."""
+    parts: list[dict[str, np.ndarray]] = [{}]
+    room = PART_BYTES
+    for name, array in arrays.items():
+        rows = max(1, PART_BYTES // max(1, array[:1].nbytes)) if array.ndim else 1
+        for piece in np.split(array, range(rows, len(array), rows)) if array.ndim else [array]:
+            if piece.nbytes > room or name in parts[-1]:
+                parts.append({})
+                room = PART_BYTES
+            parts[-1][name] = piece
+            room -= piece.nbytes
+    return parts
+
+
+def from_parts(parts: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    pieces = defaultdict(list)
+    for part in parts:
+        for name, piece in part.items():
+            pieces[name].append(piece)
+    return {name: found[0] if len(found) == 1 else np.concatenate(found) for name, found in pieces.items()}
+
+
+def encode_weights(weights: Mapping[str, np.ndarray]) -> bytes:
+    return safetensors.numpy.save({name: np.require(array, requirements="C") for name, array in weights.items()})
+
+
+def decode_weights(data: bytes, name: str) -> dict[str, np.ndarray]:
+    """From a snapshot's Zarr or from safetensors."""
+    with malformed(name):
+        weights = decode_arrays(data, name) if name.endswith(ZARR) else safetensors.numpy.load(data)
+    if bad := first_not_finite(weights):
+        raise DamagedError(f"{name} is refused: the weights {bad} are NaN or infinite")
+    return weights
+
+
+def first_not_finite(weights: Mapping[str, np.ndarray]) -> str | None:
+    """The name of the first array that holds NaN or infinity. Masks of minus infinity are ordinary, and pass."""
+    return next((name for name, array in weights.items() if not (array < np.inf).all()), None)
 
 
 def encode_table(columns: Mapping[str, np.ndarray] | pa.Table) -> bytes:
@@ -108,5 +160,7 @@ def malformed(name: str) -> Iterator[None]:
     """For a file that has the right hash and yet does not follow the format."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError, OSError, zipfile.BadZipFile) as error:
-        raise DamagedError(f"{name} does not follow the format: {str(error).splitlines()[0]}") from None
+    except (TutelageError, MemoryError):
+        raise
+    except Exception as error:  # Each decoder has its own kinds.
+        raise DamagedError(f"{name} does not follow the format: {one_line(error)}") from None

@@ -1,9 +1,13 @@
-"""The errors that users see as one line."""
+"""What users are told: errors of one line, and notices."""
 
 import difflib
+import logging
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+
+# With no handler set up, Python prints a warning of this logger to stderr as one plain line.
+notice = logging.getLogger("tutelage").warning
 
 
 class TutelageError(Exception):
@@ -12,6 +16,11 @@ class TutelageError(Exception):
 
 class DamagedError(TutelageError):
     """A stored file is missing, or is not what its manifest describes."""
+
+
+def one_line(error: BaseException) -> str:
+    """Someone else's exception, for quoting in one of ours."""
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:400]
 
 
 def first_problem(error: ValidationError) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .errors import TutelageError, did_you_mean, first_problem
 
@@ -11,7 +11,9 @@ from .errors import TutelageError, did_you_mean, first_problem
 class Frozen(BaseModel):
     """An immutable record that refuses unknown fields and non-finite numbers."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, serialize_by_alias=True
+    )
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -32,3 +34,8 @@ class Frozen(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise TutelageError(f"bad setting: {first_problem(error)}") from None
+
+
+def added(implied: Any, **limits: Any) -> Any:
+    """A field that older data lacks. At the value that such data implies it is left out, so no identity changes."""
+    return Field(implied, exclude_if=lambda value: value == implied, **limits)

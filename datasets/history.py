@@ -6,18 +6,22 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import safetensors.numpy
+from pydantic import Field, NonNegativeInt, model_validator
 
-from .encoding import decode_arrays, decode_table
+from .architecture import Architecture
+from .encoding import decode_arrays, decode_table, decode_weights, from_parts, malformed
 from .errors import TutelageError
-from .frozen import Frozen
+from .files import File, MissingError, read
+from .frozen import Frozen, added
 from .manifest import Manifest, identity, read_manifest
 from .steps import Strip
-from .store import File, Location, Store, read
+from .store import Location, Store, as_store
 from .strips import Batch, StoredStrip, read_strip, transitions
-from .task import Architecture
 
-_INT, _FLOAT, _BOOL = pa.int64(), pa.float64(), pa.bool_()
+_INT = pa.int64()
+_FLOAT = pa.float64()
+_BOOL = pa.bool_()
+# The first column of each is a step, and never falls.
 TABLES = {
     "games": pa.schema(
         {"end_step": _INT, "length": _INT, "score": _FLOAT, "lane": _INT, "truncated": _BOOL, "advised": _BOOL}
@@ -41,7 +45,15 @@ def cut_last(segments: Sequence[Segment]) -> tuple[Segment, ...]:
 
 
 class Snapshot(Frozen):
+    step: NonNegativeInt
+    weights: File
+
+
+class Best(Frozen):
+    """The weights that had the highest mean score in an evaluation."""
+
     step: int
+    score: float
     weights: File
 
 
@@ -57,20 +69,44 @@ class TrainingManifest(Manifest):
     kind: Literal["history", "run"]
     method: str | None = None
     seed: int | None = None
-    lanes: int
-    # None for an agent that is not one of our Q-networks.
+    lanes: int = Field(ge=1)
+    # None for an agent whose function is not stored.
     architecture: Architecture | None = None
     number: int = 0  # how many manifests this one has replaced
     finished: bool = False
-    steps: int = 0
+    steps: NonNegativeInt = 0
     level: float | None = None
     evaluation: float | None = None
     cost: Cost = Cost()
     segments: tuple[Segment, ...] = ()
     snapshots: tuple[Snapshot, ...] = ()
     tables: dict[str, File] = {}
-    checkpoint: File | None = None
+    checkpoint: tuple[File, ...] = ()
     weights: File | None = None
+    best: Best | None = added(None)
+    # The smaller budgets at which it had finished before it was continued.
+    continued_from: tuple[int, ...] = added(())
+    # Where its curriculum lay, to be shown.
+    taught_from: str | None = added(None)
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> "TrainingManifest":
+        strips = [segment.strip for segment in self.segments]
+        if any(strip.lanes != self.lanes or strip.start % self.lanes for strip in strips):
+            raise ValueError("a segment has other lanes than the rest")
+        edges = [strip.start for strip in strips] + [self.steps]
+        if edges[1:] != [strip.stop for strip in strips] or (self.kind == "history" and edges[0] != 0):
+            raise ValueError("its segments do not cover its steps")
+        taken = [snapshot.step for snapshot in self.snapshots]
+        if taken != sorted(set(taken)) or max(taken, default=0) > self.steps:
+            raise ValueError("its snapshots are out of order")
+        if self.tables.keys() - TABLES.keys():
+            raise ValueError("it lists an unknown table")
+        return self
+
+
+class StillTrainingError(TutelageError):
+    """A writer has moved on since the manifest was read."""
 
 
 class History:
@@ -79,7 +115,7 @@ class History:
     def __init__(self, store: Store, *kinds: str) -> None:
         self.store = store
         self.manifest = read_manifest(store, dict.fromkeys(kinds or ("history", "run"), TrainingManifest))
-        self.game = self.manifest.game
+        self.task = self.manifest.task
 
     @property
     def steps(self) -> int:
@@ -88,7 +124,7 @@ class History:
     @property
     def identity(self) -> str:
         """Equal for equal steps and weights, wherever and however fast they were made."""
-        parts = self.manifest.model_dump(mode="json", include={"game", "segments", "snapshots", "evaluation"})
+        parts = self.manifest.model_dump(mode="json", include={"task", "segments", "snapshots", "evaluation"})
         return identity(parts)
 
     @property
@@ -98,29 +134,56 @@ class History:
 
     def table(self, name: str) -> pa.Table:
         """`games`, `evaluations`, `matches` or `metrics`."""
+        if name not in TABLES:
+            raise TutelageError(f"there is no table {name!r}; there are {', '.join(TABLES)}")
         file = self.manifest.tables.get(name)
-        return decode_table(self.read(file), file.path) if file else TABLES[name].empty_table()
+        if not file:
+            return TABLES[name].empty_table()
+        try:
+            table = decode_table(self.read(file), file.path)
+        except StillTrainingError:
+            # Tables only grow, so the newer one starts with this one.
+            table = History(self.store).table(name)
+            return table.filter(table.column(0).to_numpy() <= self.steps)
+        with malformed(f"{self.store.name}/{file.path}"):
+            _check_table(name, table)
+        return table
 
     def read(self, file: File) -> bytes:
-        return read(self.store, file)
+        try:
+            return read(self.store, file)
+        except MissingError:
+            if History(self.store).manifest.number == self.manifest.number:
+                raise
+        raise StillTrainingError(f"{self.store.name} has gone on training since it was opened; open it again")
 
-    def arrays(self, file: File) -> dict[str, np.ndarray]:
-        return decode_arrays(self.read(file), file.path)
+    def checkpoint(self) -> dict[str, np.ndarray]:
+        return from_parts(decode_arrays(self.read(file), file.path) for file in self.manifest.checkpoint)
+
+    def weights(self, file: File) -> dict[str, np.ndarray]:
+        return decode_weights(self.read(file), f"{self.store.name}/{file.path}")
 
     def snapshot(self, index: int) -> dict[str, np.ndarray]:
-        return self.arrays(self.manifest.snapshots[index].weights)
+        return self.weights(self.manifest.snapshots[index].weights)
 
     def final_weights(self) -> dict[str, np.ndarray]:
+        """Of an unfinished learner, the latest that it has published."""
         if self.manifest.weights:
-            return safetensors.numpy.load(self.read(self.manifest.weights))
+            return self.weights(self.manifest.weights)
         if not self.manifest.snapshots:
-            raise TutelageError(f"{self.store.name} has no weights{'' if self.manifest.finished else ' yet'}")
+            unfinished = "" if self.manifest.finished else " yet: it is still training, or was stopped"
+            raise TutelageError(f"{self.store.name} has no weights{unfinished}")
         return self.snapshot(-1)
+
+    def best_weights(self) -> dict[str, np.ndarray]:
+        if not self.manifest.best:
+            raise TutelageError(f"{self.store.name} has kept no best weights: it has not been evaluated")
+        return self.weights(self.manifest.best.weights)
 
     def strips(self, start: int, stop: int) -> Iterator[tuple[Strip, int]]:
         """The segments that hold steps of [start, stop), each with its first step."""
         for segment in self.part(start, stop).manifest.segments:
-            strip = read_strip(self.read, segment.strip, self.game)
+            strip = read_strip(self.read, segment.strip, self.task)
             if segment.cut:
                 strip.steps["truncated"][-1] = ~strip.steps["terminated"][-1]
             yield strip, segment.strip.start
@@ -154,15 +217,27 @@ class History:
         stop = self.steps if stop is None else stop
         if not (self.manifest.segments and self.manifest.segments[0].strip.start <= start < stop <= self.steps):
             held = f"steps 0 to {self.steps}" if self.manifest.kind == "history" else "no steps"
+            held += "" if self.manifest.finished else " so far, since it is unfinished"
             raise TutelageError(f"cannot read steps {start} to {stop}: {self.store.name} holds {held}")
         lanes = self.manifest.lanes
         skipped = start % lanes
         strip = self.strip(start - skipped, stop + -stop % lanes)
-        batch = transitions(self.game, strip.frames, strip.steps.reshape(-1)[skipped : skipped + stop - start])
+        batch = transitions(self.task, strip.frames, strip.steps.reshape(-1)[skipped : skipped + stop - start])
         batch["lane"] = np.arange(start, stop) % lanes
         return batch
 
 
+def _check_table(name: str, table: pa.Table) -> None:
+    if table.schema != TABLES[name]:
+        raise ValueError(f"its columns are not those of the table {name}")
+    if table.column(0).null_count or (np.diff(table.column(0).to_numpy()) < 0).any():
+        raise ValueError("its steps are out of order")
+    if "score" not in table.column_names:
+        return
+    if any(column.null_count for column in table.columns) or not np.isfinite(table["score"].to_numpy()).all():
+        raise ValueError("a value is missing or not finite")
+
+
 def open_history(path: Location) -> History:
     """Open one teacher's history, or one student's run for its tables and weights."""
-    return History(Store(path))
+    return History(as_store(path))

@@ -1,6 +1,7 @@
 """Streaming a curriculum: hold the windows that fit the student's level, and draw steps from them."""
 
 import math
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -8,12 +9,15 @@ import numpy as np
 
 from . import sampling
 from .clock import Level, value_at
-from .curriculum import Curriculum
+from .contents import CurriculumManifest, Stage
 from .errors import TutelageError
 from .sampling import Sampling
+from .steps import Strip, gather_obs
 from .strips import COLUMNS, Batch, transitions
 
 PREFETCHED = 2
+# What a held step takes beside its frame and its labels.
+ROW_BYTES = 96
 
 Columns = dict[str, np.ndarray]
 
@@ -22,27 +26,53 @@ class Slots(Protocol):
     def __setitem__(self, where: slice, frames: np.ndarray, /) -> None: ...
 
 
-def slot_shape(curriculum: Curriculum, settings: Sampling) -> tuple[int, int]:
+class Windows(Protocol):
+    """What a sampler needs of a curriculum."""
+
+    name: str
+    manifest: CurriculumManifest
+
+    @property
+    def identity(self) -> str: ...
+    @property
+    def has_labels(self) -> bool: ...
+    @property
+    def best_window(self) -> int: ...
+    def stage_at(self, level: float | None) -> int: ...
+    def stage(self, index: int) -> Stage: ...
+    def stage_scores(self, stage: int, teacher: int) -> np.ndarray | None: ...
+    def strip(self, window: int) -> Strip: ...
+    def labels(self, window: int) -> np.ndarray | None: ...
+
+
+def slot_shape(manifest: CurriculumManifest, settings: Sampling) -> tuple[int, int]:
     """How many windows a sampler holds, and the frames of each. Neither grows with the curriculum's length."""
-    windows = curriculum.manifest.windows
-    return min(settings.max_teachers, len(windows)), max(window.shard.frame_count for window in windows)
+    frames = max(window.shard.frame_count for window in manifest.windows)
+    window_bytes = frames * (manifest.task.frame_bytes + 8 * manifest.task.actions + ROW_BYTES)
+    count = max(settings.max_teachers, settings.held_bytes // window_bytes)
+    return min(count, len(manifest.windows)), frames
 
 
 class Sampler:
     """Draws from the current stage. What it returns depends on its seed and the calls made, never on timing.
 
-    Frames go to `slots`: NumPy memory of its own, unless a learner lends the start of its device's pool.
+    Frames go to `slots`: NumPy memory of its own, unless a learner lends a part of its device's pool.
     """
 
-    def __init__(self, curriculum: Curriculum, seed: int, settings: Sampling, slots: Slots | None = None) -> None:
-        self.curriculum, self.settings, self._seed = curriculum, settings, seed
-        game, teachers = curriculum.game, len(curriculum.manifest.teachers)
-        count, self._slot_frames = slot_shape(curriculum, settings)
-        self._frames = np.empty((0 if slots else count * self._slot_frames, *game.frame_shape), game.dtype)
-        self._slots, self._slot_count = slots or self._frames, count
+    def __init__(self, curriculum: Windows, seed: int, settings: Sampling, slots: Slots | None = None) -> None:
+        self.curriculum = curriculum
+        self.settings = settings
+        self._manifest = curriculum.manifest
+        self._task = curriculum.manifest.task
+        self._seed = seed
         self._rng = np.random.default_rng(seed)
-        self.teachers = sorted(self._rng.permutation(teachers)[: settings.max_teachers].tolist())
-        self.level = Level(curriculum.manifest.level_games)
+        self._slot_count, self._slot_frames = slot_shape(self._manifest, settings)
+        own_frames = 0 if slots else self._slot_count * self._slot_frames
+        self._frames = np.empty((own_frames, *self._task.frame_shape), self._task.dtype)
+        self._slots = slots or self._frames
+        drawn = self._rng.permutation(len(self._manifest.teachers))[: settings.max_teachers]
+        self.teachers = [self._manifest.strongest] if self._manifest.digest else sorted(drawn.tolist())
+        self.level = Level(self._manifest.level_games)
         self.stage: int | None = None
         self.windows: list[int] = []
         self.rows: Columns = {}  # of the held windows; `frame` and `bootstrap` point into the slots
@@ -50,6 +80,11 @@ class Sampler:
         self._held: dict[int, tuple[int, Columns]] = {}
         self._loading: dict[int, Future[tuple[np.ndarray, Columns]]] = {}
         self._loader = ThreadPoolExecutor(1)
+
+    @property
+    def windows_left_out(self) -> int:
+        """How many windows do not fit beside the others, and so take turns under `all`."""
+        return len(self._manifest.windows) - self._slot_count
 
     def report(self, game_score: float) -> None:
         """Count one whole game's raw score, and move to the stage that fits."""
@@ -60,14 +95,14 @@ class Sampler:
 
     def match(self, rule: str | None = None) -> None:
         """Choose the windows again, by `rule` or else by the `stage` setting."""
-        rule, stages = rule or self.settings.stage, self.curriculum.manifest.stages
+        rule = rule or self.settings.stage
         if rule == "best":
             self._hold(None, [self.curriculum.best_window])
         elif rule == "all":
             self._hold(None, self._rotated())
         else:
             matched = self.curriculum.stage_at(self.level.value)
-            stage = int(self._rng.integers(len(stages))) if rule == "random" else matched
+            stage = int(self._rng.integers(len(self._manifest.stages))) if rule == "random" else matched
             self._hold(stage, self._windows_of(stage))
 
     def draw(self, count: int, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -84,9 +119,14 @@ class Sampler:
         """`count` steps, drawn with replacement. `step` is the student's own, and drives β."""
         index, weight = self.draw(count, step)
         rows = {name: column[index] for name, column in self.rows.items()}
-        batch = transitions(self.curriculum.game, self._frames, rows, bootstrap_obs=rows.pop("bootstrap"))
+        if self._manifest.digest:
+            labels = rows["teacher_q"]
+            obs = gather_obs(self._frames, rows["frame"], self._task)
+            batch = Batch(obs=obs, action=labels.argmax(1), teacher_q=labels)
+        else:
+            batch = transitions(self._task, self._frames, rows, bootstrap_obs=rows.pop("bootstrap"))
+            batch.update({name: column for name, column in rows.items() if name not in COLUMNS})
         batch["weight"] = weight.astype(np.float32)
-        batch.update({name: column for name, column in rows.items() if name not in COLUMNS})
         return batch
 
     def state_dict(self) -> dict[str, Any]:
@@ -105,22 +145,25 @@ class Sampler:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["curriculum"] != self.curriculum.identity:
             raise TutelageError(f"this state belongs to another curriculum than {self.curriculum.name}")
-        self._seed, self.teachers, self._queue = state["seed"], list(state["teachers"]), list(state["queue"])
+        self._seed = state["seed"]
+        self.teachers = list(state["teachers"])
+        self._queue = list(state["queue"])
         self._rng.bit_generator.state = state["rng"]
-        self.level = Level(self.curriculum.manifest.level_games, state["scores"])
-        self.stage, self.windows = None, []
+        self.level = Level(self._manifest.level_games, state["scores"])
+        self.stage = None
+        self.windows = []
         self._hold(state["stage"], list(state["windows"]))
 
     def _windows_of(self, stage: int) -> list[int]:
-        return [self.curriculum.manifest.stages[stage].windows[teacher] for teacher in self.teachers]
+        windows = self.curriculum.stage(stage).windows
+        return [windows[teacher] for teacher in self.teachers]
 
     def _rotated(self) -> list[int]:
         """The held windows, the oldest replaced by the next of a shuffled pass over all of them."""
-        every = [i for i, window in enumerate(self.curriculum.manifest.windows) if window.teacher in self.teachers]
-        count = min(self._slot_count, len(every))
-        windows = self.windows[1:] if len(self.windows) == count < len(every) else list(self.windows)
-        while len(windows) < count:
-            self._queue = self._queue or self._rng.permutation(every).tolist()
+        full = len(self.windows) == self._slot_count
+        windows = self.windows[1:] if full and self.windows_left_out else list(self.windows)
+        while len(windows) < self._slot_count:
+            self._queue = self._queue or self._rng.permutation(len(self._manifest.windows)).tolist()
             if (window := self._queue.pop(0)) not in windows:
                 windows.append(window)
         return windows
@@ -137,7 +180,8 @@ class Sampler:
         parts = [self._held[window][1] for window in windows]
         self.rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         self._weigh(stage, [len(part["frame"]) for part in parts])
-        self.stage, self.windows = stage, windows
+        self.stage = stage
+        self.windows = windows
         self._prefetch()
 
     def _place(self, window: int) -> None:
@@ -148,8 +192,10 @@ class Sampler:
         self._held[window] = slot, rows | {name: rows[name] + start for name in ("frame", "bootstrap")}
 
     def _load(self, window: int) -> tuple[np.ndarray, Columns]:
-        strip, size = self.curriculum.strip(window), self.curriculum.manifest.windows[window].size
-        steps, returns = strip.steps.reshape(-1)[:size], strip.returns(size, self.settings.n_step, self.settings.gamma)
+        strip = self.curriculum.strip(window)
+        size = self._manifest.windows[window].size
+        steps = strip.steps.reshape(-1)[:size]
+        returns = strip.returns(size, self.settings)
         rows = {name: steps[name] for name in COLUMNS} | {
             "lane": np.arange(size) % strip.steps.shape[1],
             "n_step_return": returns.value.astype(np.float32),
@@ -171,8 +217,17 @@ class Sampler:
         self._cumulative = np.abs(self._priority).cumsum()
 
     def _prefetch(self) -> None:
-        later = range(self.stage or 0, len(self.curriculum.manifest.stages))
-        coming = self._queue if self.stage is None else [w for stage in later for w in self._windows_of(stage)]
-        wanted = [window for window in dict.fromkeys(coming) if window not in self._held][:PREFETCHED]
-        if self.settings.stage != "random" or self.stage is None:
-            self._loading = {w: self._loading.get(w) or self._loader.submit(self._load, w) for w in wanted}
+        if self.stage is None:
+            coming: Iterable[int] = self._queue
+        elif self.settings.stage == "random":
+            return
+        else:
+            later = range(self.stage, len(self._manifest.stages))
+            coming = (window for stage in later for window in self._windows_of(stage))
+        wanted: dict[int, Future] = {}
+        for window in coming:
+            if len(wanted) == PREFETCHED:
+                break
+            if window not in self._held and window not in wanted:
+                wanted[window] = self._loading.get(window) or self._loader.submit(self._load, window)
+        self._loading = wanted

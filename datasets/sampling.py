@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from .clock import Schedule
-from .frozen import Frozen
+from .steps import ReturnRule
 
 
-class Sampling(Frozen):
+class Sampling(ReturnRule):
     """What is drawn from a curriculum, and how. None of it needs rescoring."""
 
     stage: Literal["none", "matched", "best", "random", "all"] = Field("matched", description="Which windows are held")
@@ -22,8 +22,7 @@ class Sampling(Frozen):
     floor: float = Field(0.001, gt=0, description="The least score, as a share of the mean absolute score")
     weight_cap: float | None = Field(10.0, gt=0, description="The largest importance weight")
     max_teachers: int = Field(5, ge=1, description="How many teachers a student draws, and so windows it holds")
-    n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping")
-    gamma: float = Field(0.99, ge=0, le=1, description="γ: the discount")
+    held_bytes: int = Field(0, ge=0, description="Memory for holding more windows than that under `all`")
 
 
 def averaged(scores: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -1,11 +1,13 @@
 """Matching, ahead of time. A match is a step function of the student's level, so a table of stages loses nothing."""
 
-import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+
+from .clock import Level
 
 MAX_SCORERS = 4
 
@@ -22,24 +24,23 @@ class Pick(NamedTuple):
 def snapshot_levels(steps: Sequence[int], end_steps: np.ndarray, scores: np.ndarray, games: int) -> list[float | None]:
     """The level at each snapshot; None before the first game ends."""
     counts = end_steps.searchsorted(steps, side="right").tolist()
-    return [float(scores[max(0, count - games) : count].mean()) if count else None for count in counts]
+    return [Level(games, scores[max(0, count - games) : count].tolist()).value for count in counts]
 
 
-def match_table(teachers: Sequence[Levels]) -> list[tuple[float | None, list[int]]]:
-    """For each stage, the level at which it starts and every teacher's matched snapshot.
+def match_changes(teachers: Sequence[Levels]) -> list[tuple[float | None, dict[int, int]]]:
+    """For each stage, the level at which it starts, and the snapshot of each teacher whose match changes there.
 
     Halfway between two levels the higher one is matched. Of snapshots with equal levels, the earliest is.
     """
-    ladders = []
-    for levels in teachers:
+    lowest = {}
+    changes: dict[float, dict[int, int]] = defaultdict(dict)
+    for teacher, levels in enumerate(teachers):
         earliest = {level: index for index, level in reversed(list(enumerate(levels))) if level is not None}
         rungs = sorted(earliest)
-        ladders.append(([(a + b) / 2 for a, b in pairwise(rungs)], [earliest[level] for level in rungs]))
-    cuts = sorted({cut for own, _ in ladders for cut in own})
-    return [
-        (low, [snapshots[0 if low is None else bisect.bisect_right(own, low)] for own, snapshots in ladders])
-        for low in (None, *cuts)
-    ]
+        lowest[teacher] = earliest[rungs[0]]
+        for below, above in pairwise(rungs):
+            changes[(below + above) / 2][teacher] = earliest[above]
+    return [(None, lowest), *sorted(changes.items())]
 
 
 def scorers(owner: int, matches: Sequence[int], abstains: Sequence[bool]) -> list[Pick]:

@@ -19,18 +19,36 @@ LOG_SECONDS = 30
 
 @dataclass
 class Outcome:
+    """Each of `facts` is also an attribute."""
+
     paths: list[str] = field(default_factory=list)  # what the command made
     facts: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
-    shown: list[dict[str, Any]] | None = None  # `rows` for people, where they differ
+    shown: list[dict[str, Any]] | None = field(default=None, repr=False)  # `rows` for people, where they differ
     next: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("facts", ()):
+            raise AttributeError(name)
+        return self.facts[name]
+
+    @property
+    def outcome(self) -> Self:
+        return self
+
+    @property
+    def path(self) -> str:
+        return self.paths[0]
+
+    def __fspath__(self) -> str:
+        return self.path
 
     def print(self, as_json: bool) -> None:
         if as_json:
             print(json.dumps({"paths": self.paths, **self.facts, "rows": self.rows, "next": self.next}))
             return
         for name, value in self.facts.items():
-            print(f"{name}: {as_text(value)}")
+            print(f"{name}: {value if name == 'seed' else as_text(value)}")
         if rows := self.shown or self.rows:
             table = Table(*rows[0], box=None, pad_edge=False)
             for row in rows:
@@ -43,6 +61,8 @@ class Outcome:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{as_text(name)}={as_text(item)}" for name, item in value.items())
     if isinstance(value, list | tuple):
         return " ".join(map(as_text, value))
     if isinstance(value, bool):

@@ -1,69 +1,83 @@
 """`evaluate`: fresh games from stored weights."""
 
-import io
+import os
 import shlex
+from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
 from ..datasets.catalogue import open_stored
-from ..datasets.errors import TutelageError
-from ..datasets.steps import Round, ended
-from ..datasets.store import Store
+from ..datasets.errors import TutelageError, notice
+from ..datasets.manifest import MANIFEST
+from ..datasets.steps import Round
+from ..datasets.store import Location, Store, as_store
 from ..trainer.devices.device import Device, useful_threads
-from ..trainer.environments.lanes import lane_seeds, replay_in_colour
-from ..trainer.environments.names import stored_game
-from ..trainer.evaluation import play_games
-from ..trainer.networks import load_network
+from ..trainer.environments.names import Environment
+from ..trainer.playing import MAX_LANES, play_games
+from ..trainer.policy import Policy
+from ..trainer.user_code import NameOrCallable
+from .agent import load_agent
 from .display import Bars, Outcome
 from .execution.context import Context, Update
-
-VIDEO_STEPS = 5000
-VIDEO_SIDE = 200
+from .options import whole_number
+from .video import animate_game
+from .workspace import open_root
 
 
 def evaluate(
-    path: str,
+    path: Location | None = None,
+    *,
     games: int = 30,
     epsilon: float = 0.001,
     video: bool = False,
-    env: str | None = None,
+    weights: Literal["last", "best"] = "last",
+    env: Environment | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: list[NameOrCallable] | None = None,
+    network: NameOrCallable | None = None,
     seed: int | None = None,
     device: str = "auto",
+    root: Location | None = None,
 ) -> Outcome:
-    stored = open_stored(Store(path))
-    game, architecture = stored_game(stored.game, stored.store.name, env), stored.manifest.architecture
-    if architecture is None:
-        raise TutelageError(f"{stored.store.name} does not hold one of Tutelage's networks, so it cannot be played")
-    on = Device(device, stored.manifest.settings.get("precision", "fast"), useful_threads(game, None))
-    network = load_network(game, architecture, stored.final_weights())
-    first_game: list[int] = []
-    ends = np.zeros(2, int)  # in the first lane, and in all
+    """Play fresh games with no teacher. The result has `scores`, `mean` and `std`.
 
-    with Bars() as bars, on.own_stream():
+    `path` defaults to the student in `root` that was trained last. `env` and `env_kwargs` may name a variant.
+    """
+    games = whole_number("games", games)
+    seed = whole_number("the seed", seed or 0, 0)
+    if not 0 <= epsilon <= 1:
+        raise TutelageError(f"epsilon must lie between 0 and 1, not at {epsilon}")
+    path = _newest_student(open_root(root)) if path is None else path
+    agent = load_agent(path, env=env, env_kwargs=env_kwargs, wrappers=wrappers, network=network, weights=weights)
+    store = as_store(path)
+    settings = open_stored(store).manifest.settings
+    precision = settings.get("precision", "fast")
+    with Bars() as bars, Device(device, precision, useful_threads(agent.task, None)) as on:
         context = Context(report=bars)
 
-        def watch(played: Round) -> None:
-            if not ends[0]:
-                first_game.append(played.steps["action"][0])
-            ends[:] += ended(played.steps)[0], ended(played.steps).sum()
-            context.poll(lambda: Update("playing", min(int(ends[1]), games - 1), games, "games"))
+        def watch(played: Round, finished: int) -> None:
+            context.poll(lambda: Update("playing", finished, games, "games"))
 
-        rng = np.random.default_rng(seed or 0)
-        scores = play_games(game, on.working_copy(network), on, games, epsilon, rng, watch)
+        policy = Policy(on.working_copy(agent.module), on)
+        # An environment may allow no more instances than it was trained with.
+        lanes = settings.get("lanes", MAX_LANES) if agent.task.code else MAX_LANES
+        scores = play_games(agent.maker, policy, on, games, epsilon, np.random.default_rng(seed), lanes, watch).scores
     facts = {"games": games, "mean": float(np.mean(scores)), "std": float(np.std(scores)), "scores": scores}
-    outcome = Outcome(facts=facts, next=shlex.join(["tutelage", "report", stored.store.name]))
+    outcome = Outcome(facts=facts, next=shlex.join(["tutelage", "report", store.name]))
     if video:
-        first_seed = lane_seeds(np.random.default_rng(seed or 0), 1)[0]
-        frames = [_enlarged(frame) for frame in replay_in_colour(game, first_seed, first_game[:VIDEO_STEPS])]
-        animation = io.BytesIO()
-        frames[0].save(animation, "GIF", save_all=True, append_images=frames[1:], duration=70, loop=0)
-        folder = stored.store if stored.store.is_local and stored.store.exists("manifest.json") else Store(".")
-        outcome.paths.append(f"{folder.name}/{folder.put('game', '.gif', animation.getvalue()).path}")
+        folder = store if store.is_local and store.exists(MANIFEST) else Store(".")
+        try:
+            outcome.paths.append(f"{folder.name}/{folder.put('game', '.gif', animate_game(agent, seed)).path}")
+        except TutelageError as error:
+            notice(str(error))
     return outcome
 
 
-def _enlarged(frame: np.ndarray) -> Image.Image:
-    image = Image.fromarray(frame if frame.dtype == np.uint8 else (255 * frame).astype(np.uint8))
-    zoom = max(1, VIDEO_SIDE // max(image.size))
-    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+def _newest_student(root: Store) -> str:
+    shelves = [root / task / "students" for task in root.list()] if root.is_local else []
+    runs = [shelf / name for shelf in shelves for name in shelf.list() if shelf.exists(f"{name}/{MANIFEST}")]
+    if not runs:
+        raise TutelageError(f"there is no student in {root.name}; give the path of the agent to evaluate")
+    newest = max(runs, key=lambda run: os.path.getmtime((run / MANIFEST).local_path))
+    notice(f"evaluating {newest.name}")
+    return newest.name

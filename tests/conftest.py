@@ -1,12 +1,16 @@
+import re
 import shutil
 import socket
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from helpers import cli, small
-from moto.server import ThreadedMotoServer
 
 from tutelage import open_curriculum
+from tutelage.pipeline.execution import machine
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +18,8 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TUTELAGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TUTELAGE_ROOT", raising=False)
     monkeypatch.chdir(tmp_path)
+    # On one core no cluster starts. Tests of clusters ask for more.
+    monkeypatch.setattr(machine, "cores", lambda: 1)
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +43,9 @@ def curriculum(shared_root):
 
 @pytest.fixture(scope="session")
 def s3_server():
+    # Imported here, so that the GPU tests start on a machine with only the runtime dependencies.
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
@@ -64,3 +73,35 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """Logs what it sends. It can serve ranges, and cut short the first transfer of each file."""
+
+    def do_GET(self):
+        path, server = Path(self.translate_path(self.path)), self.server
+        server.asked.append((self.path, self.headers.get("Authorization")))
+        if not path.is_file():
+            return self.send_error(404)
+        data, wanted = path.read_bytes(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        ranged = wanted and server.ranges
+        body = data[int(wanted[1]) : int(wanted[2]) + 1] if ranged else data
+        broken = server.flaky and path.name not in dict(server.sent)
+        server.sent.append((path.name, len(body)))
+        self.send_response(206 if ranged else 200)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        return self.wfile.write(body[: len(body) // 2] if broken else body)
+
+    def log_message(self, *words):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        server.sent, server.asked, server.ranges, server.flaky = [], [], True, False
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()

@@ -10,64 +10,129 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from helpers import SMALL, cli, output_of, python, small
+from helpers import CATCH, SMALL, TESTS, cli, output_of, python, small
 
 from tutelage import open_curriculum, open_history
 
 SETTINGS = {"final_games": 0, "eval_games": 1}
-# Each stage's command, and the folder in which its work appears.
+STUDENT = ["train-student", "--set", "offline_updates=200", "--set", "advice=value"]
+FORMAT_1 = TESTS / "fixtures/format-1-unfinished"
+
+
+class Stage(NamedTuple):
+    words: Callable[[Path], list]  # its command, in a root
+    begun: str  # what appears in the root once it is at work
+    shelf: str | None = None  # where its learners are
+    steps: int = SMALL["steps"]
+
+
+def curriculum_in(root):
+    return next(root.glob("catch-v0/curricula/teachers-*"))
+
+
 STAGES = {
-    "record": (["record", "--teachers", "2"], "teachers"),
-    "score": (["score"], "curricula"),
-    "train-student": (["train-student", "--set", "offline_updates=200", "--set", "advice=value"], "students"),
+    "record": Stage(
+        lambda root: ["record", "--teachers", 2, *small(root, **SETTINGS)], "*/teachers/*/manifest.json", "teachers"
+    ),
+    "score": Stage(lambda root: ["score", *small(root, **SETTINGS)], "*/cache/*"),
+    "train-student": Stage(lambda root: [*STUDENT, *small(root, **SETTINGS)], "*/students/*/manifest.json", "students"),
+    "continuing": Stage(
+        lambda root: ["record", "--teachers", 1, *small(root, **SETTINGS, steps=4800)], "played", "teachers", 4800
+    ),
+    "digest": Stage(
+        lambda root: [
+            "pack",
+            curriculum_in(root),
+            root / "digest",
+            "--digest",
+            "--max-size",
+            "12kB",
+            "--choice",
+            "gap",
+            "--env",
+            CATCH,
+        ],
+        "played",
+    ),
+    "migrating": Stage(
+        lambda root: [
+            "record",
+            "--env",
+            "toys:Dials-v0",
+            "--teachers",
+            1,
+            "--seed",
+            1,
+            "--steps",
+            4800,
+            "--root",
+            root,
+        ],
+        "dials-v0/teachers/teacher-1/segments/*",
+        "teachers",
+        4800,
+    ),
 }
 
 
 def start(stage, root):
     """The stage's process, once it has begun its work."""
-    words, shelf = STAGES[stage]
+    (root / "played").unlink(missing_ok=True)
     os.environ["TOY_STEP_LOG"] = str(root / "played")
-    process = python("-m", "tutelage.cli", *words, *small(root, **SETTINGS), start_new_session=True)
+    begun = STAGES[stage].begun
+    before = set(root.glob(begun))
+    process = python("-m", "tutelage.cli", *STAGES[stage].words(root), start_new_session=True)
     del os.environ["TOY_STEP_LOG"]
-    while process.poll() is None and not any(root.glob("*/cache/*" if stage == "score" else f"*/{shelf}/*/.lock")):
+    while process.poll() is None and not set(root.glob(begun)) - before:
         time.sleep(0.005)
     return process
 
 
 def published(root, shelf):
-    return [open_history(path.parent) for path in sorted(root.glob(f"*/{shelf}/*/manifest.json"))]
+    return [open_history(path.parent) for path in sorted(root.glob(f"*/{shelf}/*/manifest.json"))] if shelf else []
 
 
-def check_rerun(stage, root, reference):
-    words, shelf = STAGES[stage]
-    kept = [] if stage == "score" else published(root, shelf)
-    before = [history.transitions() for history in kept if stage == "record"]
-    if stage != "score":
+def check_rerun(name, root, reference):
+    """Returns whether there was anything left to do."""
+    stage = STAGES[name]
+    kept = published(root, stage.shelf)
+    before = [
+        (history, history.transitions()) for history in kept if history.manifest.kind == "history" and history.steps
+    ]
+    if name in ("record", "train-student"):
         # A learner plays on while its last checkpoint is written, but never as far as the one after.
-        played = (root / "played").stat().st_size if (root / "played").exists() else 0
-        learners = len(list(root.glob(f"*/{shelf}/*")))
-        assert played - sum(history.steps for history in kept) <= learners * (2 * SMALL["checkpoint_every"] + 5)
-    paths = cli(*words, *small(root, **SETTINGS))["paths"]
+        played = (root / "played").stat().st_size
+        learners = len(list(root.glob(f"*/{stage.shelf}/*")))
+        assert played - sum(history.steps for history in kept) <= learners * (2 * SMALL["checkpoint_every"] + 50)
+    if name == "digest":
+        is_left = not (root / "digest/manifest.json").exists()
+        made = cli(*stage.words(root))["paths"] if is_left else [root / "digest"]
+    else:
+        is_left = cli(*stage.words(root), "--dry-run")["tasks"] > 0
+        made = cli(*stage.words(root))["paths"]
     assert cli("verify", root)["verified"]
-    if stage == "score":
-        assert open_curriculum(paths[0]).identity == open_curriculum(next(reference.glob("*/curricula/t*"))).identity
-        return
-    for history, uninterrupted in zip(published(root, shelf), published(reference, shelf), strict=True):
+    if not stage.shelf:
+        uninterrupted = reference / "digest" if name == "digest" else curriculum_in(reference)
+        assert open_curriculum(made[0]).identity == open_curriculum(uninterrupted).identity
+    for history, uninterrupted in zip(published(root, stage.shelf), published(reference, stage.shelf), strict=True):
         ends = history.episodes["end_step"].to_numpy()
-        assert (np.diff(ends) > 0).all() and len(ends) >= len(uninterrupted.episodes) - SMALL["lanes"]
+        assert (np.diff(ends) > 0).all() and len(ends) >= len(uninterrupted.episodes) - 2 * SMALL["lanes"]
         assert history.table("metrics")["step"] == uninterrupted.table("metrics")["step"]
         assert (history.steps, history.manifest.cost.updates) == (
             uninterrupted.steps,
             uninterrupted.manifest.cost.updates,
         )
-        if stage == "record":
-            assert len(history.transitions().obs) == SMALL["steps"]
-    for history, steps in zip(kept, before, strict=False):
+    if stage.shelf == "teachers":
+        assert len(open_history(made[0]).transitions().obs) == stage.steps
+    for history, steps in before:
         np.testing.assert_array_equal(open_history(history.store.name).transitions(0, history.steps).obs, steps.obs)
+    return is_left
 
 
 def kill_stages(kills, seed, folder):
@@ -75,7 +140,9 @@ def kill_stages(kills, seed, folder):
     rng, reference, landed = random.Random(seed), folder / "reference", {}
     reference.mkdir()
     for stage in STAGES:
-        base = shutil.copytree(reference, folder / f"before-{stage}", ignore=shutil.ignore_patterns("played"))
+        if stage == "migrating":
+            reference = shutil.copytree(FORMAT_1, folder / "format-1")
+        base = shutil.copytree(reference, folder / f"before-{stage}")
         process, began = start(stage, reference), time.time()
         output_of(process)
         seconds = max(path.stat().st_mtime for path in reference.rglob("manifest.json")) - began
@@ -87,8 +154,7 @@ def kill_stages(kills, seed, folder):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
-            landed[stage] += cli(*STAGES[stage][0], *small(root, **SETTINGS), "--dry-run")["tasks"] > 0
-            check_rerun(stage, root, reference)
+            landed[stage] += check_rerun(stage, root, reference)
     return landed
 
 

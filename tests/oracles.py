@@ -4,15 +4,18 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from tutelage.datasets.steps import ReturnRule
+
 
 def layers_of(network):
-    return [*network.trunk, network.hidden, network.norm, network.head]
+    return [*network.encoders[0].trunk, network.hidden, network.norm, network.head]
 
 
 def plain_forward(network, obs, apply=lambda index, layer, x: layer(x)):
     """An Atari network as the papers write it, with no rearranged first layer."""
     x = obs.to(network.head.weight.dtype)
-    x = (x - network.centre) * network.gain / 255 if network.standardises else x / 255
+    encoder = network.encoders[0]
+    x = (x - encoder.centre) * encoder.gain / 255 if encoder.standardises else x / 255
     for index, layer in enumerate(layers_of(network)):
         x = apply(index, layer, x.permute(0, 2, 3, 1).flatten(1) if layer is network.hidden else x)
         x = x if layer in (network.hidden, network.head) else x.relu()
@@ -74,7 +77,7 @@ def two_tower_scores(network, final, batch):
 def window_batch(strip, rows, n_step, gamma):
     """Some steps of a strip as the tensors that the functions above take."""
     steps = strip.steps.reshape(-1)
-    returns = strip.returns(len(steps), n_step, gamma)
+    returns = strip.returns(len(steps), ReturnRule(n_step=n_step, gamma=gamma))
     columns = {
         "obs": [strip.frames[first : first + 4] for first in steps["frame"][rows]],
         "bootstrap_obs": [strip.frames[first : first + 4] for first in returns.bootstrap[rows]],

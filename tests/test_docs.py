@@ -7,12 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import CATCH, REPOSITORY, output_of, python
+from helpers import CATCH, REPOSITORY, output_of, python, task_named
 
 from tutelage.cli import main
 from tutelage.pipeline.compare import Study
-from tutelage.pipeline.workspace import read_toml
-from tutelage.trainer.environments.names import find_game
+from tutelage.pipeline.options import read_toml
 from tutelage.trainer.presets import METHODS, student_settings
 from tutelage.trainer.settings import Settings
 
@@ -47,7 +46,7 @@ def test_every_setting_method_and_command_is_documented():
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("examples/studies/*.toml")), ids=lambda path: path.stem)
 def test_each_study_file_is_valid(path):
     study = Study.checked(read_toml(str(path)))
-    for game in map(find_game, study.games):
+    for game in map(task_named, study.games):
         for arm in study.arms:
             own = {key: value for key, value in (study.settings | arm).items() if key not in ("name", "teachers")}
             assert student_settings(game, study.preset or "default", own).method == arm["method"]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tutelage.datasets.steps import STEP, Round
-from tutelage.datasets.task import Game
+from tutelage.datasets.task import Task
 
 
 class Catch(gym.Env):
@@ -63,11 +63,92 @@ class Lengths(gym.Env):
         return np.full(1, self.t, np.float32), 1.0, self.t == self.length, False, {}
 
 
+class Dials(gym.Env):
+    """Games of one step, which pays 50 for naming the first dial's parity."""
+
+    observation_space = gym.spaces.MultiDiscrete([3, 4])
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.dials = self.np_random.integers([3, 4])
+        return self.dials, {}
+
+    def step(self, action):
+        return self.dials, 50.0 * (action == self.dials[0] % 2), True, False, {}
+
+
+class Jackpot(gym.Env):
+    """The first action either pays 50 and ends the game, or starts ten payments of 1. All are times `scale`."""
+
+    observation_space = gym.spaces.Discrete(11)
+    action_space = gym.spaces.Discrete(2, start=-1)
+
+    def __init__(self, scale=1.0):
+        self.scale = scale
+
+    def reset(self, *, seed=None, options=None):
+        self.at = 0
+        return 0, {}
+
+    def step(self, action):
+        jackpot = self.at == 0 and action == -1
+        self.at += 1
+        return self.at, self.scale * (50 if jackpot else 1), jackpot or self.at == 10, False, {}
+
+
+class Cue(gym.Env):
+    """One step, which pays 1 for action 1 if the observation's lamp is lit. `kind` chooses the space."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, kind="vector"):
+        box, choice = gym.spaces.Box, gym.spaces.Discrete
+        image = box(0, 255, (40, 44, 3), np.uint8)
+        self.observation_space, self.show = {
+            "vector": (box(-1, 1, (3,)), lambda lit: np.full(3, lit, np.float32)),
+            "discrete": (choice(3, start=4), lambda lit: 4 + lit),
+            "tuple": (gym.spaces.Tuple([choice(2), box(0, 1, (1,))]), lambda lit: (lit, np.zeros(1, np.float32))),
+            "grid": (box(0, 9, (5, 6, 2), np.uint8), lambda lit: np.full((5, 6, 2), 9 * lit, np.uint8)),
+            "image": (image, lambda lit: np.full(image.shape, 200 * lit, np.uint8)),
+            "dict": (
+                gym.spaces.Dict(camera=image, gear=choice(3)),
+                lambda lit: {"gear": 1, "camera": np.full(image.shape, 200 * lit, np.uint8)},
+            ),
+        }[kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.lit = int(self.np_random.integers(2))
+        return self.show(self.lit), {}
+
+    def step(self, action):
+        return self.show(self.lit), float(action == self.lit), True, False, {}
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, by=10):
+        super().__init__(env)
+        self.by = by
+
+    def reward(self, reward):
+        return reward * self.by
+
+
+def follow_the_ball(obs):
+    """A perfect player of Catch, as actions."""
+    ball, paddle = obs[:, :5].any((1, 3)).argmax(1), obs[:, 5, :, 0].argmax(1)
+    return np.sign(ball - paddle) + 1
+
+
+gym.register("Dials-v0", Dials)
+gym.register("Jackpot-v0", Jackpot)
+gym.register("Cue-v0", Cue)
 gym.register("Catch-v0", Catch)
 gym.register("Lengths-v0", Lengths)
 gym.register("ShortLengths-v0", Lengths, max_episode_steps=4)
 
-SPELL = Game(id="Spell-v0", family="gymnasium", obs_shape=(4, 3), dtype="int32", stack=4, actions=5)
+SPELL = Task(id="Spell-v0", family="gymnasium", obs_shape=(4, 3), dtype="int32", stack=4, actions=5)
 
 
 def spelled(rounds, lanes, seed=0):
@@ -128,3 +209,20 @@ class OwnNetwork(torch.nn.Module):
 
     def forward(self, obs):
         return self.second(self.first(obs.flatten(1).float()).tanh())
+
+
+class OrdinaryNetwork(torch.nn.Module):
+    """With all that ordinary modules do: `.view`, dropout, BatchNorm, a buffer and a parameter that is never used."""
+
+    def __init__(self, obs_shape, actions):
+        super().__init__()
+        self.convolution = torch.nn.Conv2d(obs_shape[2], 8, 3, padding=1)
+        self.norm = torch.nn.BatchNorm2d(8)
+        self.hidden = torch.nn.Sequential(torch.nn.Linear(8 * 30, 64), torch.nn.ReLU(), torch.nn.Dropout(0.05))
+        self.head = torch.nn.Linear(64, actions)
+        self.unused = torch.nn.Parameter(torch.ones(3))
+        self.register_buffer("gain", torch.tensor(2.0))
+
+    def forward(self, obs):
+        x = self.norm(self.convolution(obs.float().view(len(obs), 1, 6, 5) * self.gain)).relu()
+        return self.head(self.hidden(x.view(len(x), -1)))

@@ -13,7 +13,9 @@ class CurriculumDataset(IterableDataset):
     """Endless minibatches of tensors. Set `step` to drive β, and call `sampler.report` after each game."""
 
     def __init__(self, sampler: Sampler, batch_size: int) -> None:
-        self.sampler, self.batch_size, self.step = sampler, batch_size, 0
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.step = 0
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         if get_worker_info():

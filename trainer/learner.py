@@ -1,106 +1,205 @@
-"""The Double DQN update, with whatever teaching terms the settings switch on."""
+"""The update: Double DQN's loss, and whatever terms a student's teaching adds to it."""
 
-from collections.abc import Mapping
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..datasets.task import Game
+from ..datasets.errors import TutelageError
 from . import losses
-from .batches import FramePool, pack, row_type, unpack
-from .devices.adam import Adam
+from .batches import Columns, FramePool, pack, row_type, unpack
+from .blueprint import Blueprint
+from .devices.adam import Adam, copy_all, move_all
 from .devices.device import Device
-from .networks import new_network, weights_of
+from .networks import OwnNetwork, Trainable, Weights, as_arrays, weights_of
 from .settings import Settings
+from .units import ValueUnit
+
+# Updates whose targets are found together, from the weights before the first of them.
+GROUP = 4
+CALIBRATION_ROWS = 512
+
+# From a minibatch's outputs, its columns and the unit of value, to a loss for each row that it concerns.
+Term = Callable[[Tensor, Columns, Tensor], Tensor]
 
 
 class Learner:
     """The networks and optimiser of one teacher or student.
 
-    `master` holds the float32 weights that Adam moves. `online` and `target` are working copies.
+    `master` holds the float32 weights that Adam moves, and `averaged` their running average, which is the agent that
+    is evaluated and kept. `online` and `target` are working copies.
     """
 
-    def __init__(self, game: Game, settings: Settings, pool: FramePool, device: Device, seed: int) -> None:
-        self._settings, self._pool, self._device, self._rows = settings, pool, device, row_type(game)
-        self.master = device.place(new_network(game, settings.architecture, seed))
-        self.online = device.working_copy(self.master)
-        self.target = device.working_copy(self.master).requires_grad_(False)
-        self._masters, self._onlines = list(self.master.parameters()), list(self.online.parameters())
-        self._adam = Adam(self._masters, settings.adam_epsilon)
-        # One static step for each shape of update: offline, online, and online with an advice minibatch.
-        self._static_step = cache(lambda td, rows: device.static(partial(self._step, td=td)))
-        self.updates = self.samples = 0
+    def __init__(self, blueprint: Blueprint, settings: Settings, pool: FramePool, device: Device, seed: int) -> None:
+        self._blueprint = blueprint
+        self._settings = settings
+        self._pool = pool
+        self._seed = seed
+        self._device = device
+        self.rows = row_type(blueprint.task)
+        self.terms: list[Term] = []
+        self.master = device.place(blueprint.new(seed))
+        self.online = self._working_copy(seed)
+        self.target = device.working(blueprint.new(seed))
+        self.averaged = device.place(blueprint.new(seed)) if settings.average else self.master
+        self._networks = list(dict.fromkeys((self.master, self.online, self.target, self.averaged)))
+        self._weights = {network: _learned(network) for network in self._networks}
+        if not self._weights[self.master]:
+            raise TutelageError("the network has no weights to learn")
+        self._adam = Adam(self._weights[self.master], settings.adam_epsilon)
+        self._unit = ValueUnit(self._networks, device) if settings.scale_values else None
+        self._groups: dict[tuple, Callable[[np.ndarray], Tensor]] = {}
+        compiles = settings.compile and not blueprint.factory
+        self._find_targets = device.compiled(self.targets) if compiles else self.targets
+        self._find_loss = device.compiled(self.loss) if compiles else self.loss
         self._last = torch.zeros(2)
+        self.updates = 0
+        self.samples = 0
+
+    def _working_copy(self, seed: int) -> Trainable:
+        copy = self._device.working(self._blueprint.new(seed))
+        return copy if any(weight.dtype == torch.bfloat16 for weight in copy.parameters()) else self.master
 
     def update(self, batches: np.ndarray, learning_rate: float, td: bool = True) -> None:
         """One gradient step on each minibatch of rows, [updates, rows]."""
+        if self._unit:
+            self._unit.notice(batches)
+        if reach := self._settings.shift:
+            rng = np.random.default_rng([self._seed, self.updates])
+            batches["shift"] = rng.integers(-reach, reach + 1, batches["shift"].shape)
         self._adam.rate.fill_(learning_rate)
-        for rows in batches:
-            self._last = self._static_step(td, len(rows))(pack(rows))
-        self.updates += len(batches)
+        for start in range(0, len(batches), GROUP):
+            group = batches[start : start + GROUP]
+            if (td, group.shape) not in self._groups:
+                self._groups[td, group.shape] = self._device.static(partial(self._update_group, td=td), self.online)
+            self._last = self._groups[td, group.shape](pack(group))
+            self.updates += len(group)
+            self._average(len(group))
         self.samples += batches.size
 
     def calibrate(self, rows: np.ndarray) -> None:
-        """Fix the networks' view of images from these rows' observations."""
-        obs = self._pool.obs(self._device.upload(np.ascontiguousarray(rows["obs"]).reshape(rows.size, -1)))
-        for network in (self.master, self.online, self.target):
-            if network.standardises:
-                network.calibrate(obs)
+        """Fix the networks' view of observations from these rows'."""
+        obs = self._pool.obs(self._device.upload(rows["obs"]))
+        for network in self._networks:
+            network.calibrate(obs)
+
+    def expect_values(self, size: float) -> None:
+        """Before any update: the values to be learned are about this large."""
+        if self._unit and size:
+            self._unit.start_at(size)
 
     def sync(self) -> None:
-        self.target.load_state_dict(self.online.state_dict())
+        copy_all(_tensors(self.target), _tensors(self.online))
+        if self._unit:
+            self._unit.follow_targets(self.target)
 
     def metrics(self) -> dict[str, float]:
         """Of the last update. Reading them waits for the device."""
         return dict(zip(("loss", "q_value"), self._last.tolist(), strict=True))
 
-    def loss(self, batch: dict[str, Tensor], td: bool) -> tuple[Tensor, Tensor]:
-        """Thesis §4.1's hybrid loss and the Q-values. Rows past `batch_size` are the advice minibatch."""
-        settings, size = self._settings, self._settings.batch_size
-        all_q = self.online(self._pool.obs(batch["obs"]))
-        q, rows = all_q[:size], {name: column[:size] for name, column in batch.items()}
-        terms = []
-        if td:
-            with torch.no_grad():
-                bootstrap = self.online.prepare(self._pool.obs(rows["bootstrap"]))
-                next_q, next_target_q = self.online.q_values(bootstrap), self.target.q_values(bootstrap)
-            error = losses.td_loss(q, rows["action"], rows["n_step_return"], rows["discount"], next_q, next_target_q)
-            terms.append(rows["weight"] * error)
-        if settings.imitate == "actions":
-            margin = losses.margin_loss(q, rows["action"], settings.margin)
-            terms.append(rows["imitation"] * settings.margin_weight * margin)
-        if settings.imitate == "labels":
-            values = losses.label_loss(q, rows["teacher_q"])
-            policy = losses.kl_loss(q, rows["teacher_q"], settings.temperature)
-            terms.append(rows["imitation"] * (settings.label_weight * values + settings.kl_weight * policy))
-        if len(all_q) > size:
-            advised = losses.advice_loss(all_q[size:], batch["action"][size:], batch["n_step_return"][size:])
-            terms.append(batch["weight"][size:] * advised)
-        return sum(terms[1:], terms[0]).mean(), q
+    def kept_weights(self) -> Weights:
+        if self.averaged is not self.master:
+            # Such as BatchNorm's statistics, which are running averages already.
+            copy_all(list(self.averaged.buffers()), list(self.master.buffers()))
+        return weights_of(self.averaged)
 
-    def _step(self, packed: Tensor, td: bool) -> Tensor:
-        loss, q = self.loss(unpack(packed, self._rows), td)
-        gradients = torch.autograd.grad(loss, self._onlines)
+    @torch.no_grad()
+    def targets(self, obs: Tensor, n_step_return: Tensor, discount: Tensor) -> Tensor:
+        """In the networks' unit, from the observations to bootstrap from. All [B, ...]."""
+        prepared = self.target.prepare(obs)
+        next_target_q = self.target.outputs(prepared)
+        next_q = self.online.outputs(prepared) if self._settings.double else next_target_q
+        return losses.td_target(n_step_return / self.target.unit, discount, next_q, next_target_q)
+
+    def loss(self, obs: Tensor, batch: Columns, target: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Thesis §4.1's hybrid loss, and the outputs. Rows past `batch_size` are for the added terms alone."""
+        size = self._settings.batch_size
+        q = self.online.outputs(self.online.prepare(obs, batch["shift"] if self._settings.shift else None))
+        parts = [term(q, batch, self.online.unit).sum() for term in self.terms]
+        if target is not None:
+            own_q = q[:size] if len(q) > size else q
+            action = batch["action"][:size]
+            if self._settings.advantage:
+                target = target - self._settings.advantage * losses.shortfall(own_q.detach(), action)
+            parts.append(batch["weight"][:size].dot(losses.td_loss(own_q, action, target)))
+        return sum(parts[1:], parts[0]) / size, q
+
+    def _update_group(self, packed: Tensor, td: bool) -> Tensor:
+        columns = unpack(packed, self.rows)
+        targets: Sequence[Tensor | None] = self._group_targets(columns) if td else [None] * len(packed)
+        is_own = isinstance(self.online, OwnNetwork)
+        for index, target in enumerate(targets):
+            batch = {name: column[index] for name, column in columns.items()}
+            # Dropout and BatchNorm act only here, never in targets or in play.
+            if is_own:
+                self.online.train()
+            loss, q = self._find_loss(self._pool.obs(batch["obs"]), batch, target)
+            if is_own:
+                self.online.eval()
+            self._adam.step(torch.autograd.grad(loss, self._weights[self.online], materialize_grads=True))
+            if self.online is not self.master:
+                copy_all(self._weights[self.online], self._weights[self.master])
         with torch.no_grad():
-            self._adam.step(gradients)
-            torch._foreach_copy_(self._onlines, self._masters)  # type: ignore[arg-type]
-            return torch.stack([loss, q.mean()])
+            return torch.stack([loss, q.mean() * self.online.unit])
 
-    def state(self) -> dict[str, np.ndarray]:
-        arrays = {f"master.{name}": array for name, array in weights_of(self.master).items()}
-        arrays |= {f"target.{name}": _array(tensor) for name, tensor in self.target.state_dict().items()}
-        arrays |= {f"adam.{name}": _array(tensor) for name, tensor in self._adam.state().items()}
-        return arrays | {"counts": np.array([self.updates, self.samples])}
+    def _group_targets(self, columns: Columns) -> Sequence[Tensor]:
+        size = self._settings.batch_size
+        wanted = [columns[name][:, :size].flatten(0, 1) for name in ("bootstrap", "n_step_return", "discount")]
+        chunk = max(size, self._device.chunk_values // self._pool.frames[0].numel() // wanted[0].shape[1])
+        chunks = zip(*(column.split(chunk) for column in wanted), strict=True)
+        targets = torch.cat([self._find_targets(self._pool.obs(frames), *rest) for frames, *rest in chunks])
+        if self._unit:
+            self._unit.add(targets)
+        return targets.split(size)
+
+    def _average(self, updates: int) -> None:
+        if self.averaged is not self.master:
+            # Early on it forgets faster, so that a short run is not mostly its first weights.
+            decay = min(self._settings.average, self.updates / (self.updates + 10))
+            move_all(self._weights[self.averaged], self._weights[self.master], 1 - decay**updates)
+
+    def state(self) -> Weights:
+        state = {f"{name}.{key}": tensor for name, part in self._stateful().items() for key, tensor in part.items()}
+        return as_arrays(state) | {"counts": np.array([self.updates, self.samples])}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for prefix, network in (("master", self.master), ("master", self.online), ("target", self.target)):
-            network.load_state_dict({name: torch.tensor(arrays[f"{prefix}.{name}"]) for name in network.state_dict()})
         self.updates, self.samples = arrays["counts"].tolist()
-        for name, tensor in self._adam.state().items() if self.updates else ():
-            tensor.copy_(torch.tensor(arrays[f"adam.{name}"]))
+        for name, part in self._stateful().items():
+            saved = {key.removeprefix(f"{name}."): a for key, a in arrays.items() if key.startswith(f"{name}.")}
+            saved = self._blueprint.current_names(saved)
+            copy_all(list(part.values()), [self._device.upload(saved[key]).view(part[key].shape) for key in part])
+        copy_all(_tensors(self.online), _tensors(self.master))
+        if self._unit:
+            self._unit.restored()
+
+    def start_from(self, weights: Mapping[str, np.ndarray], updates: int, samples: int) -> None:
+        """Go on from a finished learner's weights, with a new optimiser."""
+        tensors = {name: torch.tensor(array) for name, array in self._blueprint.current_names(weights).items()}
+        for network in self._networks:
+            network.load_state_dict(tensors)
+        self.updates = updates
+        self.samples = samples
+        if self._unit:
+            self._unit.restored()
+
+    def _stateful(self) -> dict[str, Mapping[str, Tensor]]:
+        parts: dict[str, Mapping[str, Tensor]] = {
+            "master": self.master.state_dict(),
+            "target": self.target.state_dict(),
+            "adam": self._adam.state(),
+        }
+        if self.averaged is not self.master:
+            parts["averaged"] = self.averaged.state_dict()
+        if self._unit:
+            parts["unit"] = self._unit.state()
+        return parts
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.array(tensor.float().cpu().numpy(), order="C")
+def _learned(network: Trainable) -> list[Tensor]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
+def _tensors(network: Trainable) -> list[Tensor]:
+    return [*network.parameters(), *network.buffers()]

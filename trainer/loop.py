@@ -1,210 +1,219 @@
-"""The one loop of teachers and students: Double DQN (thesis Alg. 1), with lessons and advice where they are set."""
+"""The one loop of teachers and students: Double DQN, thesis Alg. 1. It knows nothing of files, or of any method."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
+import torch
 
 from ..datasets.clock import Level, due, value_at
-from ..datasets.curriculum import Curriculum
+from ..datasets.encoding import first_not_finite
 from ..datasets.errors import TutelageError
-from ..datasets.scoreboard import FinishedGame, Scoreboard
-from ..datasets.steps import Round, ended
-from ..datasets.task import Game
-from .batches import FramePool, row_type
+from ..datasets.history import Cost
+from ..datasets.scoreboard import FinishedGame
+from ..datasets.steps import Round
+from .batches import FramePool
+from .blueprint import Blueprint
 from .devices.device import Device
-from .environments.lanes import Lanes
-from .evaluation import play_games
-from .learner import Learner
-from .policy import Policy, epsilon_greedy
-from .replay import Replay
+from .environments.maker import Maker
+from .learner import CALIBRATION_ROWS, Learner
+from .networks import Weights
+from .playing import Played, following_the_seed, play_games
+from .policy import Explorer, Policy
+from .replay import Replay, replay_frames
 from .settings import Settings
-from .teaching.advice import Adviser, advice_frames
-from .teaching.lessons import Lessons, lesson_frames
+from .teaching.course import Course
+from .teaching.hooks import Choice, Log
 
-# Offline updates in one call of `study`: few enough to stop between calls within a second or so.
-STUDY_UPDATES = 25
-CALIBRATION_ROWS = 512
 # Independent streams of random numbers from one seed.
-_WEIGHTS, _LESSONS, _CHOICES, _GAMES, _EVALUATION = range(5)
+_WEIGHTS, _LESSONS, _CHOICES, _GAMES, _EVALUATION, _PLACEMENT, _GLOBALS = range(7)
 
 
-class Match(NamedTuple):
-    step: int
-    level: float | None
-    stage: int | None
+def pool_frames(maker: Maker, settings: Settings, course: Course | None) -> int:
+    return replay_frames(maker.task, settings) + (course.frames(settings) if course else 0)
 
 
-def pool_frames(game: Game, settings: Settings, curriculum: Curriculum | None) -> int:
-    return lesson_frames(curriculum, settings) + settings.replay_size + advice_frames(game, settings)
-
-
-class Agent:
-    """Call `study` while `studying`, then `advance` until `done`. It knows nothing of files or logs."""
+class Loop:
+    """Call `prepare` while `preparing`, then go through `rounds`. `log(table, row)` hears what happens on the way."""
 
     def __init__(
         self,
-        game: Game,
+        maker: Maker,
+        blueprint: Blueprint,
         settings: Settings,
         seed: tuple[int, ...],
         device: Device,
-        curriculum: Curriculum | None = None,
+        course: Course | None = None,
+        log: Log = lambda table, row: None,
+        poll: Callable[[], None] = lambda: None,
     ) -> None:
-        self.game, self.settings, self._seed, self._device = game, settings, seed, device
-        # The pool holds the curriculum's windows, then the replay, then the advice memory.
-        pool = FramePool(game, pool_frames(game, settings, curriculum), device)
-        held = lesson_frames(curriculum, settings)
-        self.learner = Learner(game, settings, pool, device, self._draw_seed(_WEIGHTS))
-        self.lessons = curriculum and Lessons(curriculum, settings, pool, device, self._draw_seed(_LESSONS))
-        self.replay = Replay(game, settings, pool, held)
-        self.adviser = Adviser(game, settings, pool, held + settings.replay_size)
+        self.settings = settings
+        self._maker = maker
+        self._seed = seed
+        self._device = device
+        self._log = log
+        self._poll = poll
+        self._uses_user_code = not maker.steps_without_python or blueprint.factory is not None
+        self._rng = self._generator(_CHOICES)
+        pool = FramePool(maker.task, pool_frames(maker, settings, course), device)
+        self.learner = Learner(blueprint, settings, pool, device, self._draw_seed(_WEIGHTS))
+        taught = (settings, self.learner, pool, device, self._draw_seed(_LESSONS), self._rng, self._placement_games)
+        self.teaching = course.teaching(*taught) if course else []
+        self.replay = Replay(maker.task, settings, pool)
         self.level = Level(settings.level_games)
         self.step = 0
-        self.match: Match | None = None  # the latest
-        self._policy, self._rows = Policy(self.learner.online, device), row_type(game)
-        self._rng = self._generator(_CHOICES)
-        self._lanes = Lanes(game, settings.lanes, device.threads)
-        self._scoreboard, self._advised = Scoreboard(settings.lanes), np.zeros(settings.lanes, bool)
-        self._playing = False
+        self._learns_from = settings.warmup_steps
+        self._policy = Policy(self.learner.online, device)
+        self._explorer = Explorer(settings.lanes, self._rng, int(settings.holding_lanes * settings.lanes))
+        # The kept weights, as they would be played after loading them.
+        self._evaluated = device.working(blueprint.new(0))
+        self._evaluated_policy = Policy(self._evaluated, device)
 
     @property
-    def studying(self) -> bool:
-        return self.learner.updates < self.settings.offline_updates
+    def preparing(self) -> bool:
+        return any(one.preparing for one in self.teaching)
 
     @property
     def done(self) -> bool:
         return self.step >= self.settings.steps or self.level.reaches(self.settings.target_level)
 
-    @property
-    def clock(self) -> int:
-        """The step, with offline updates counted as the steps that they would have taken online."""
-        return self.step + min(self.learner.updates, self.settings.offline_updates) * self.settings.update_every
+    def global_generators(self) -> AbstractContextManager:
+        """All training belongs inside, so that dropout and a careless environment follow the seed."""
+        return following_the_seed(self._uses_user_code, self._generator(_GLOBALS, self.step, self.learner.updates))
 
-    def study(self) -> None:
-        """A few offline updates on the curriculum alone."""
-        assert self.lessons
-        settings, before = self.settings, self.clock
-        if before == 0:
-            self.lessons.sampler.match(settings.offline_stage)
-            self._calibrate(partial(self.lessons.fill, step=0, strength=1.0))
-        count = min(STUDY_UPDATES, settings.offline_updates - self.learner.updates)
-        rows = np.zeros((count, settings.batch_size), self._rows)
-        self.lessons.fill(rows, step=0, strength=1.0)
-        rates = ((0, settings.offline_learning_rate), (settings.offline_updates, value_at(settings.learning_rate, 0)))
-        rate = value_at(rates, self.learner.updates)
-        self.learner.update(rows, rate, td=settings.offline_td or settings.imitate == "none")
-        if due(before, self.clock, settings.sync_every) or not self.studying:
-            self.learner.sync()
-        if due(before, self.clock, settings.match_every) and self.studying:
-            self.lessons.sampler.match(settings.offline_stage)
+    def prepare(self) -> None:
+        next(one for one in self.teaching if one.preparing).prepare()
 
-    def advance(self) -> tuple[Round, list[FinishedGame]]:
-        """One step in every lane. The updates that fall due run while the emulator steps."""
-        settings, before = self.settings, self.step
-        if not self._playing:
-            self._lanes.reset(self._generator(_GAMES, before))
-            self._playing = True
-        self.step += settings.lanes
-        if self.lessons and settings.stage != "none" and (before == 0 or due(before, self.step, settings.match_every)):
-            self.lessons.sampler.match()
-            self.match = Match(before, self.lessons.sampler.level.value, self.lessons.sampler.stage)
-        labels = self._act(before)
-        count = due(max(before, min(settings.warmup_steps, self.step)), self.step, settings.update_every)
-        if count and len(self.replay):
-            if self.learner.updates == 0:
-                self._calibrate(partial(self.replay.fill, rng=self._rng))
-            self.learner.update(self._minibatches(count), value_at(settings.learning_rate, before))
-        if due(before, self.step, settings.sync_every):
-            self.learner.sync()
-        played = self._lanes.receive()
-        self.replay.add(played, labels)
-        return played, self._count_games(played, before)
+    def rounds(self) -> Generator[Round, None, None]:
+        """One step in every lane at a time, until done. The environments are closed when this generator is."""
+        if self.done:
+            return
+        with self._maker.lanes(self.settings.lanes, self._device.threads, self._device.training_bank) as lanes:
+            for played, games in lanes.play(self._generator(_GAMES, self.step), self._choose, self._learn, self.step):
+                self.step = lanes.step
+                self.replay.add(played, self._choice.teacher_q)
+                if games:
+                    self._count(games)
+                yield played
+                if self.done:
+                    return
 
-    def evaluate(self, games: int, watch: Callable[[Round], None] = lambda played: None) -> list[float]:
-        """Scores with no teacher. After offline updates, and before any step, they set the level to match."""
-        rng = self._generator(_EVALUATION, self.step)
-        scores = play_games(self.game, self.learner.online, self._device, games, self.settings.eval_epsilon, rng, watch)
-        if self.lessons and self.step == 0:
-            self.lessons.sampler.level.scores.extend(scores)
-        return scores
+    def evaluate(self, games: int) -> Played:
+        """Fresh games of the kept weights, with no teacher. Nothing that is learned depends on them."""
+        return self._play(games, self.settings.eval_epsilon, self._generator(_EVALUATION, self.step))
 
-    def _act(self, step: int) -> np.ndarray | None:
-        """Send the lanes their actions. Returns the live teacher's Q-values, if it was consulted."""
-        obs = self._lanes.obs
+    def kept_weights(self) -> Weights:
+        return self._finite(self.learner.kept_weights())
+
+    def _choose(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        settings = self.settings
+        after = self.step + settings.lanes
+        for one in self.teaching:
+            one.begin_round(self.step, after, self._log)
+        # Drawn now, while a GPU is still busy with the last round's updates.
+        count = due(max(self.step, min(self._learns_from, after)), after, settings.update_every)
+        self._minibatches = self.draw_minibatches(count) if count and len(self.replay) else None
         q = self._policy(obs)
         if not np.isfinite(q).all():
-            raise diverged(step)
-        actions, explored = epsilon_greedy(q, value_at(self.settings.epsilon, step), self._rng)
-        teacher_q = None
-        if self.lessons and self.lessons.live and (self.settings.live_labels or not self.adviser.spent):
-            teacher_q = self.lessons.live(obs)
-            if not self.adviser.spent:
-                advised = self.adviser.advise(obs, q, actions, teacher_q)
-                actions, explored = np.where(advised, teacher_q.argmax(1), actions), explored & ~advised
-                self._advised |= advised
-        self._lanes.send(actions, explored)
-        return teacher_q
+            raise diverged(self.step)
+        self._choice = Choice(obs, q, *self._explorer(q, value_at(settings.epsilon, self.step)))
+        for one in self.teaching:
+            one.steer(self._choice)
+        return self._choice.actions, self._choice.explored
 
-    def _calibrate(self, fill: Callable[[np.ndarray], None]) -> None:
-        rows = np.zeros((1, CALIBRATION_ROWS), self._rows)
-        fill(rows)
-        self.learner.calibrate(rows)
+    def _learn(self) -> None:
+        """The updates that fall due run while the emulator steps."""
+        settings = self.settings
+        if self._minibatches is not None:
+            if self.learner.updates == 0:
+                sample = np.zeros(CALIBRATION_ROWS, self.learner.rows)
+                self.replay.fill(sample, self._rng)
+                self.learner.calibrate(sample)
+            left = 1 - (1 - settings.final_rate) * self.step / settings.steps
+            self.learner.update(self._minibatches, value_at(settings.learning_rate, self.step) * left)
+        if due(self.step, self.step + settings.lanes, settings.sync_every):
+            self.learner.sync()
 
-    def _minibatches(self, count: int) -> np.ndarray:
-        """[count, rows]: the teacher's rows, the learner's own, and then ARM's advice minibatch."""
-        settings, size = self.settings, self.settings.batch_size
-        replays_advice = settings.advice == "value" and self.adviser.given > 0
-        rows = np.zeros((count, size * (1 + replays_advice)), self._rows)
-        share = self.lessons.share(self.step) if self.lessons else 0
-        self.replay.fill(rows[:, share:size], self._rng)
-        if self.lessons and share:
-            self.lessons.fill(rows[:, :share], self.step, self.lessons.strength)
-        if self.lessons and settings.live_labels:
-            rows["imitation"][:, share:size] = self.lessons.strength
-        if replays_advice:
-            self.adviser.fill(rows[:, size:], self._rng)
+    def draw_minibatches(self, count: int) -> np.ndarray:
+        """[count, rows]: the teaching's share, the learner's own rows, and any that the teaching adds."""
+        size = self.settings.batch_size
+        rows = np.zeros((count, size + sum(one.extra_rows() for one in self.teaching)), self.learner.rows)
+        share = sum(one.share(self.step) for one in self.teaching)
+        if share < size:
+            self.replay.fill(rows[:, share:size], self._rng)
+        for one in self.teaching:
+            one.fill(rows, self.step)
         return rows
 
-    def _count_games(self, played: Round, start: int) -> list[FinishedGame]:
-        games = self._scoreboard.add(played.steps, start)
-        if not games:
-            return games
-        games = [game._replace(advised=bool(self._advised[game.lane])) for game in games]
-        self._advised[ended(played.steps)] = False
-        # A score earned with advice is partly the teacher's, so it says nothing of the student's level.
-        own = [game.score for game in games if not game.advised]
-        self.level.scores.extend(own)
-        if self.lessons:
-            self.lessons.sampler.level.scores.extend(own)
-        return games
+    def _count(self, games: list[FinishedGame]) -> None:
+        for one in self.teaching:
+            games = one.judge(games)
+        self.level.scores.extend(game.score for game in games if not game.advised)
+        for game in games:
+            self._log("games", game._asdict())
+
+    def _placement_games(self, games: int, epsilon: float) -> list[float]:
+        return self._play(games, epsilon, self._generator(_PLACEMENT)).scores
+
+    def _play(self, games: int, epsilon: float, rng: np.random.Generator) -> Played:
+        self._evaluated.load_state_dict({name: torch.from_numpy(a) for name, a in self.kept_weights().items()})
+        with following_the_seed(self._uses_user_code, rng):
+            playing = (self._maker, self._evaluated_policy, self._device, games, epsilon, rng)
+            return play_games(*playing, self.settings.lanes, lambda played, finished: self._poll())
+
+    def cost(self, seconds: float) -> Cost:
+        teaching = {name: count for one in self.teaching for name, count in one.costs().items()}
+        return Cost(updates=self.learner.updates, samples=self.learner.samples, seconds=seconds, **teaching)
 
     def state(self) -> dict[str, np.ndarray]:
         """All but the replay, which is rebuilt from the recorded steps, and the emulator, which cannot be saved."""
-        plain = {
+        arrays = self._finite(self.learner.state())
+        plain: dict[str, Any] = {
             "step": self.step,
             "scores": list(self.level.scores),
             "rng": self._rng.bit_generator.state,
-            "sampler": self.lessons and self.lessons.sampler.state_dict(),
+            "learns_from": self._learns_from,
         }
-        arrays = self.learner.state() | self.adviser.state()
-        if not all(np.isfinite(array).all() for name, array in arrays.items() if not name.startswith("advice")):
-            raise diverged(self.step)
+        for its_arrays, its_plain in (one.state() for one in self.teaching):
+            arrays |= its_arrays
+            plain |= its_plain
         return arrays | {"json": np.frombuffer(json.dumps(plain).encode(), np.uint8)}
 
     def restore(self, arrays: Mapping[str, np.ndarray], recent: Iterable[Round]) -> None:
         """Go on from `state()`, with new games. The last round of `recent` must be marked as their end."""
         plain = json.loads(arrays["json"].tobytes())
-        self.step, self._rng.bit_generator.state = plain["step"], plain["rng"]
+        self.step = plain["step"]
+        self._rng.bit_generator.state = plain["rng"]
+        self._learns_from = plain.get("learns_from", self._learns_from)
         self.level.scores.extend(plain["scores"])
         self.learner.restore(arrays)
-        self.adviser.restore(arrays)
-        if self.lessons:
-            self.lessons.sampler.load_state_dict(plain["sampler"])
-        label = self.lessons.live if self.lessons and self.settings.live_labels else None
+        for one in self.teaching:
+            one.restore(arrays, plain)
+        self._refill(recent)
+
+    def start_from(self, weights: Weights, step: int, cost: Cost, scores: list[float], recent: Iterable[Round]) -> None:
+        """Go on after a finished run. If its steps are gone, the replay warms up again."""
+        self.step = step
+        self._rng.bit_generator.state = self._generator(_CHOICES, step).bit_generator.state
+        self.level.scores.extend(scores)
+        self.learner.start_from(weights, cost.updates, cost.samples)
+        for one in self.teaching:
+            one.start_from(cost, scores)
+        self._refill(recent)
+        if not len(self.replay):
+            self._learns_from += step
+
+    def _refill(self, recent: Iterable[Round]) -> None:
         for played in recent:
-            self.replay.add(played, label(played.obs) if label else None)
+            labels = (one.labels(played.obs) for one in self.teaching)
+            self.replay.add(played, next((found for found in labels if found is not None), None))
+
+    def _finite(self, arrays: Weights) -> Weights:
+        if first_not_finite(arrays):
+            raise diverged(self.step)
+        return arrays
 
     def _generator(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))

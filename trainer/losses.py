@@ -8,14 +8,24 @@ def chosen(q: Tensor, action: Tensor) -> Tensor:
     return q.gather(1, action[:, None].long())[:, 0]
 
 
-def td_loss(
-    q: Tensor, action: Tensor, n_step_return: Tensor, discount: Tensor, next_q: Tensor, next_target_q: Tensor
-) -> Tensor:
-    """Thesis Eq. 3, with n steps: the online network picks the next action and the target network values it.
+def td_target(n_step_return: Tensor, discount: Tensor, next_q: Tensor, next_target_q: Tensor) -> Tensor:
+    """Thesis Eq. 3's target, with n steps: the online network picks the next action and the target network values it.
 
-    q, next_q, next_target_q: [B, A]. action, n_step_return, discount: [B]. No derivative flows through the target.
+    n_step_return, discount: [B]. next_q, next_target_q: [B, A].
     """
-    target = n_step_return + discount * chosen(next_target_q, next_q.argmax(1))
+    return n_step_return + discount * chosen(next_target_q, next_q.argmax(1))
+
+
+def shortfall(q: Tensor, action: Tensor) -> Tensor:
+    """max Q − Q(s, a). Taking a share of it off a target widens the gaps between actions: advantage learning."""
+    return q.amax(1) - chosen(q, action)
+
+
+def td_loss(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
+    """Thesis Eq. 3; with the teacher's value as the target, ARM's Eq. 1. No derivative flows through the target.
+
+    q: [B, A]. action, target: [B].
+    """
     return (chosen(q, action) - target.detach()).square()
 
 
@@ -25,17 +35,12 @@ def margin_loss(q: Tensor, action: Tensor, margin: float) -> Tensor:
     return (q + penalty).amax(1) - chosen(q, action)
 
 
-def advice_loss(q: Tensor, action: Tensor, value: Tensor) -> Tensor:
-    """ARM Eq. 1: (v_T − Q(s, a))². q: [B, A]. action, value: [B]."""
-    return (value - chosen(q, action)).square()
-
-
 def label_loss(q: Tensor, teacher_q: Tensor) -> Tensor:
     """The squared error to the teacher's Q-values, averaged over actions. Both [B, A]."""
     return (q - teacher_q).square().mean(1)
 
 
-def kl_loss(q: Tensor, teacher_q: Tensor, temperature: float) -> Tensor:
-    """KL(teacher ‖ student) between the softmax policies at a temperature. Both [B, A]."""
-    teacher, student = (teacher_q / temperature).log_softmax(1), (q / temperature).log_softmax(1)
-    return (teacher.exp() * (teacher - student)).sum(1)
+def kl_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """KL(teacher ‖ student) between two softmax policies. Both [B, A]."""
+    teacher = teacher_logits.log_softmax(1)
+    return (teacher.exp() * (teacher - logits.log_softmax(1))).sum(1)

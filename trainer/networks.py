@@ -1,161 +1,169 @@
-"""Q-networks: the two Atari networks of Mnih et al., and networks of matching size for small grids and vectors."""
+"""The networks that we train: our own, and the user's under the same few methods."""
 
-import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ..datasets.errors import DamagedError
-from ..datasets.task import Architecture, Game
+from ..datasets.architecture import Builtin
+from ..datasets.errors import TutelageError, one_line
+from ..datasets.task import Task
+from .encoders import WIDTHS, encoders_for
+from .user_code import global_generators, shown_name
 
-# (filters, kernel, stride) of each convolution, then the hidden width.
-SHAPES = {
-    ("image", "nature"): ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
-    ("image", "small"): ([(16, 8, 4), (32, 4, 2)], 256),
-    ("grid", "nature"): ([(16, 3, 1)], 128),
-    ("grid", "small"): ([(8, 3, 1)], 64),
-}
-VECTOR_WIDTH = {"nature": 128, "small": 64}
+IMAGE_WIDTHS = {"nature": 512, "small": 256}
 
-_seeding = threading.Lock()
+Factory = Callable[[tuple[int, ...], int], nn.Module]
+Weights = dict[str, np.ndarray]
+
+_seeding = threading.RLock()
 
 
-class QNetwork(nn.Module):
-    """Observations as the game gives them, [B, *obs_shape], to Q-values, [B, actions].
+class Trainable(nn.Module):
+    """Observations as the task gives them, [B, *obs_shape], to Q-values, [B, actions].
 
-    Each layer computes in the type of its own weights, so the trunk can be bfloat16 under a float32 head.
+    It learns `outputs`, which are Q-values divided by `unit`, so that the scale of the rewards drops out.
     """
 
-    def __init__(self, game: Game, architecture: Architecture) -> None:
+    def __init__(self, scale_values: bool) -> None:
         super().__init__()
-        self.dueling = architecture.dueling
-        # Gymnasium's images have their channels last; stacks of frames have them first.
-        self.channels_last = len(game.obs_shape) == 3 and game.stack == 1 and game.obs_shape[0] >= game.obs_shape[2]
-        shape = game.obs_shape if len(game.obs_shape) == 3 else (1, *game.obs_shape)
-        self.shape = (shape[2], *shape[:2]) if self.channels_last else shape
-        side = min(self.shape[1:]) if len(self.shape) == 3 else 0
-        self.kind = "image" if side >= 36 else "grid" if side >= 3 else "vector"
-        self.scale = 1 / 255 if game.dtype == "uint8" and self.kind == "image" else 1.0
-        # An 8×8 convolution of stride 4 is a 2×2 convolution over 4×4 blocks of pixels: the same function, but
-        # with enough channels to fill the vector units.
-        self.blocked = self.scale != 1 and not self.channels_last and self.shape[1] % 4 == self.shape[2] % 4 == 0
-        if self.blocked:
-            # For each four pixels of the blocked layout, their place in the observation.
-            places = torch.arange(math.prod(self.shape) // 4, device="cpu").view(1, *self.shape[:2], -1)
-            self.block_order = nn.Buffer(_blocks(places, 1).flatten(), persistent=False)
-        self.standardises = architecture.standardise and self.scale != 1
-        if self.standardises:
-            self.centre = nn.Buffer(torch.zeros(game.frame_shape))
-            self.gain = nn.Buffer(torch.ones(()))
-
-        if self.kind == "vector":
-            features = width = VECTOR_WIDTH[architecture.network]
-            self.trunk = nn.ModuleList([nn.Linear(math.prod(game.obs_shape), width)])
-        else:
-            convolutions, width = SHAPES[self.kind, architecture.network]
-            self.trunk = nn.ModuleList()
-            channels, rows, columns = self.shape
-            for filters, kernel, stride in convolutions:
-                self.trunk.append(nn.Conv2d(channels, filters, kernel, stride))
-                channels, rows, columns = filters, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
-            features = channels * rows * columns
-        self.hidden = nn.Linear(features, width)
-        self.norm = nn.LayerNorm(width) if architecture.layer_norm else nn.Identity()
-        self.head = nn.Linear(width, game.actions + architecture.dueling)
+        self.unit = nn.Buffer(torch.ones(()), persistent=scale_values)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.q_values(self.prepare(obs))
+        return self.outputs(self.prepare(obs)) * self.unit
 
-    def prepare(self, obs: Tensor) -> Tensor:
-        """Observations in the first layer's type and layout. Networks of one shape and type can share the result."""
-        x = self._arrange(obs)
-        if self.standardises:
-            # A CPU subtracts integers much faster than bfloat16.
-            x = x.short().sub_(self._arrange(self.centre.byte().expand(1, *obs.shape[1:])).short())
-        return x.to(self.hidden.weight.dtype)
+    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
+        """The part of the work that copies of this network can share. Our networks move images by `shifts`."""
+        raise NotImplementedError
 
-    @torch.no_grad()
+    def outputs(self, prepared: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
     def calibrate(self, obs: Tensor) -> None:
-        """From now on, see frames as their difference from the mean frame of `obs`, scaled by its spread.
+        """Fix its view of observations from a sample."""
 
-        A ball is a few pixels on a bright court; without this, most of learning is learning to see it. The centre is
-        in whole grey levels, so that differences are exact in bfloat16.
-        """
-        frames = obs.reshape(-1, *self.centre.shape).float()
-        self.centre.copy_(frames.mean(0).round())
-        self.gain.copy_(255 / (frames - self.centre).std().clamp(min=4))
+    def heads(self) -> list[nn.Module]:
+        """Layers whose weights and biases, scaled together, scale the outputs. None may be known."""
+        raise NotImplementedError
 
-    def fits(self, weights: Mapping[str, np.ndarray]) -> bool:
-        return {name: w.shape for name, w in weights.items()} == {n: t.shape for n, t in self.state_dict().items()}
 
-    def _arrange(self, obs: Tensor) -> Tensor:
-        if self.kind == "vector":
-            return obs.flatten(1)
-        x = obs.movedim(3, 1) if self.channels_last else obs.reshape(-1, *self.shape)
-        if self.blocked:
-            # A row of a block moves as one int32, and a gather is three times as quick as a permuted copy.
-            moved = x.flatten(1).view(torch.int32).gather(1, self.block_order.expand(len(x), -1))
-            return moved.view(torch.uint8).unflatten(1, (self.shape[1] // 4, self.shape[2] // 4, -1)).movedim(3, 1)
-        return x.contiguous(memory_format=torch.channels_last)
+class QNetwork(Trainable):
+    def __init__(self, task: Task, architecture: Builtin) -> None:
+        super().__init__(architecture.scale_values)
+        encoders, self.spans = encoders_for(task, architecture)
+        sees_image = any(getattr(encoder, "kind", None) == "image" for encoder in encoders)
+        width = (IMAGE_WIDTHS if sees_image else WIDTHS)[architecture.network]
+        self.dueling = architecture.dueling
+        self.encoders = nn.ModuleList(encoders)
+        self.hidden = nn.Linear(sum(encoder.features for encoder in encoders), width)
+        self.norm = nn.LayerNorm(width) if architecture.layer_norm else nn.Identity()
+        self.head = nn.Linear(width, task.actions + architecture.dueling)
 
-    def q_values(self, prepared: Tensor) -> Tensor:
+    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
+        parts = zip(self.encoders, self._parts(obs), strict=True)
+        return [encoder.prepare(part, shifts) for encoder, part in parts]  # type: ignore[operator]
+
+    def outputs(self, prepared: list[Tensor]) -> Tensor:
         out = self.head(self.activations(prepared))
         return out[:, :1] + out[:, 1:] - out[:, 1:].mean(1, keepdim=True) if self.dueling else out
 
-    def activations(self, prepared: Tensor) -> Tensor:
+    def activations(self, prepared: list[Tensor]) -> Tensor:
         """The hidden layer, [B, width]."""
-        first, *later = self.trunk
-        scale = self.scale * self.gain if self.standardises else self.scale
-        if self.blocked and isinstance(first, nn.Conv2d):
-            x = F.conv2d(prepared, _blocks(first.weight * scale, 4).movedim(3, 1), first.bias)
-        else:
-            x = first(prepared * scale if self.scale != 1 else prepared)
-        for layer in later:
-            x = _convolve(layer, x.relu_())
-        return self.norm(self._hidden_layer(x.relu_()).to(self.head.weight.dtype)).relu()
+        features = [encoder(part) for encoder, part in zip(self.encoders, prepared, strict=True)]
+        return self.norm(self.hidden(torch.cat(features, 1) if features[1:] else features[0])).relu()
 
-    def _hidden_layer(self, x: Tensor) -> Tensor:
-        """Its features are ordered row, column, channel: the order in which they already lie in memory."""
-        scoring = self.kind == "image" and x.dtype == torch.float32 and len(x) >= 16 and not torch.is_grad_enabled()
-        if scoring and x.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
-            # On AMD processors of this kind, torch's float32 convolutions are twice as fast as its matrix products.
-            kernel = self.hidden.weight.unflatten(1, x.movedim(1, 3).shape[1:]).movedim(3, 1)
-            return F.conv2d(x, kernel, self.hidden.bias).flatten(1)
-        return self.hidden(x.movedim(1, -1).flatten(1))
+    @torch.no_grad()
+    def calibrate(self, obs: Tensor) -> None:
+        for encoder, part in zip(self.encoders, self._parts(obs), strict=True):
+            encoder.calibrate(part)  # type: ignore[operator]
+
+    def heads(self) -> list[nn.Module]:
+        return [self.head]
+
+    def _parts(self, obs: Tensor) -> list[Tensor]:
+        return [torch.cat([obs[:, span] for span in spans], 1) for spans in self.spans] or [obs]
 
 
-def _convolve(layer: nn.Module, x: Tensor) -> Tensor:
-    """A stride of 2 columns is a stride of 1 over pairs of them, which has a faster backward pass."""
-    if not isinstance(layer, nn.Conv2d) or layer.stride != (2, 2) or x.shape[3] % 2:
-        return layer(x)
-    x, kernel = (t.movedim(1, 3).unflatten(2, (-1, 2)).flatten(3).movedim(3, 1) for t in (x, layer.weight))
-    return F.conv2d(x, kernel, layer.bias, (2, 1))
+class OwnNetwork(Trainable):
+    """The user's module. It gets observations in their own type if it can take that, and otherwise as float32."""
+
+    def __init__(self, task: Task, factory: Factory, scale_values: bool = False) -> None:
+        super().__init__(scale_values)
+        name = shown_name(factory)
+        try:
+            module = factory(task.obs_shape, task.actions)
+        except Exception as error:
+            raise TutelageError(f"{name}({task.obs_shape}, {task.actions}) raised {one_line(error)}") from error
+        if not isinstance(module, nn.Module):
+            raise TutelageError(f"{name} must return a torch module, not a {type(module).__name__}")
+        # What torch.compile wraps.
+        self.module = getattr(module, "_orig_mod", module).cpu().eval()
+        self.takes_floats = False
+        sample = torch.from_numpy(np.random.default_rng(0).integers(2, size=(3, *task.obs_shape)).astype(task.dtype))
+        with torch.no_grad():
+            q = self._first_call(sample, name)
+            if not isinstance(q, Tensor) or q.shape != (3, task.actions):
+                gave = tuple(q.shape) if isinstance(q, Tensor) else f"a {type(q).__name__}"
+                raise TutelageError(f"{name} must give Q-values of shape (3, {task.actions}) for 3 rows, not {gave}")
+            self._head_names = self._find_heads(sample, q) if scale_values else []
+
+    def _first_call(self, sample: Tensor, name: str) -> object:
+        """Also gives lazy layers their weights."""
+        try:
+            return self.module(sample)
+        except Exception:
+            self.takes_floats = True
+        try:
+            return self.module(sample.float())
+        except Exception as error:
+            raise TutelageError(f"{name} fails on observations of {tuple(sample.shape)}: {one_line(error)}") from error
+
+    def _find_heads(self, sample: Tensor, q: Tensor) -> list[str]:
+        """The last layer, or a dueling pair, if doubling their weights does double the Q-values."""
+        layers = {name: layer for name, layer in self.module.named_modules() if type(layer) is nn.Linear}
+        last = [name for name, layer in layers.items() if layer.out_features in (1, q.shape[1], q.shape[1] + 1)]
+        for names in (last[-1:], last[-2:]):
+            weights = [parameter for name in names for parameter in layers[name].parameters()]
+            for weight in weights:
+                weight.mul_(2)
+            doubled = self(sample)
+            for weight in weights:
+                weight.div_(2)
+            if torch.allclose(doubled, 2 * q.float(), rtol=1e-4, atol=1e-6):
+                return names
+        return []
+
+    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
+        return [obs.float() if self.takes_floats else obs]
+
+    def outputs(self, prepared: list[Tensor]) -> Tensor:
+        # A copy, since a module may scale its input in place.
+        return self.module(prepared[0].clone()).float()
+
+    def heads(self) -> list[nn.Module]:
+        return [self.module.get_submodule(name) for name in self._head_names]
 
 
-def _blocks(x: Tensor, across: int) -> Tensor:
-    """[B, C, H, W] -> [B, H / 4, W / across, C * 4 * across]"""
-    return x.unflatten(3, (-1, across)).unflatten(2, (-1, 4)).permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+@contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Layers initialise from global generators, which runs in other threads share."""
+    with _seeding, global_generators(seed):
+        yield
 
 
-def new_network(game: Game, architecture: Architecture, seed: int) -> QNetwork:
-    # Layers initialise from torch's global generator, which runs in other threads share.
-    with _seeding, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return QNetwork(game, architecture)
+def weights_of(network: nn.Module) -> Weights:
+    """A copy on the host."""
+    return as_arrays(network.state_dict())
 
 
-def load_network(game: Game, architecture: Architecture, weights: Mapping[str, np.ndarray]) -> QNetwork:
-    with torch.device("meta"):
-        network = QNetwork(game, architecture)
-    if not network.fits(weights):
-        raise DamagedError(f"the stored weights do not fit a {architecture.network} network for {game.name}")
-    network.load_state_dict({name: torch.tensor(w, dtype=torch.float32) for name, w in weights.items()}, assign=True)
-    return network
-
-
-def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
-    return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in network.state_dict().items()}
+def as_arrays(state_dict: Mapping[str, Tensor | np.ndarray]) -> Weights:
+    """A copy on the host, under the names that the weights had before any torch.compile."""
+    arrays = {}
+    for name, value in state_dict.items():
+        tensor = torch.as_tensor(value).detach().cpu()
+        tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+        arrays[name.replace("_orig_mod.", "")] = np.array(tensor.numpy(), order="C")
+    return arrays

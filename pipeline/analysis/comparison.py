@@ -1,22 +1,27 @@
 """The tables that `compare` writes: one row an arm, one row a run, and one row an evaluation."""
 
 import io
+import json
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from ...datasets.contents import CurriculumManifest
 from ...datasets.curriculum import Curriculum
 from ...datasets.history import History
 from ...datasets.manifest import identity
 from ...datasets.store import Store
 from ..display import Outcome, as_text
-from ..training import TrainingJob
+from ..jobs import TrainingJob
 from .statistics import evaluation_curve, interquartile_mean, measure, with_interval
 
+COMPARISONS = "comparisons"
+STUDY = "study.json"
 ESTIMATED = ("steps_to_threshold", "area", "final")
 COSTS = ("updates_to_threshold", "updates", "samples", "seconds", "queries", "advice")
 
@@ -32,26 +37,42 @@ class Entry(NamedTuple):
     threshold: float | None
 
 
-def write_comparison(root: Store, entries: Sequence[Entry]) -> Outcome:
+@dataclass
+class Comparison(Outcome):
+    """One row an arm, one row a run, and one row an evaluation."""
+
+    arms: pa.Table = field(default=None, repr=False)
+    runs: pa.Table = field(default=None, repr=False)
+    curves: pa.Table = field(default=None, repr=False)
+
+
+def write_comparison(root: Store, entries: Sequence[Entry], command: str) -> Comparison:
+    """Beside the tables goes `study.json`, from which the report knows the arms and the command that repeats them."""
     tables: dict[str, list[Row]] = {"arms": [], "runs": [], "curves": []}
     for entry in entries:
-        key, runs = {"game": entry.jobs[0].game.name, "arm": entry.arm}, []
+        key = {"game": entry.jobs[0].maker.task.title, "arm": entry.arm}
+        runs = []
         for job in entry.jobs:
             run = History(job.store)
-            curve, named = evaluation_curve(run), key | {"seed": job.seed}
+            curve = evaluation_curve(run)
+            named = key | {"seed": job.seed}
             runs.append(named | measure(curve, entry.threshold) | run.manifest.cost.model_dump())
             points = zip(curve.steps.tolist(), curve.scores.tolist(), strict=True)
             tables["curves"] += [named | {"step": step, "score": score} for step, score in points]
         tables["runs"] += runs
         tables["arms"].append(key | _summary(entry, runs))
     compared = [(entry.arm, entry.threshold, [job.store.folder for job in entry.jobs]) for entry in entries]
-    folder, paths = root / "comparisons" / identity(compared)[:8], []
+    folder = root / COMPARISONS / identity(compared)[:8]
+    paths = []
     for name, rows in tables.items():
         for suffix, data in ((".parquet", _parquet(rows)), (".csv", _csv(rows))):
             folder.write(name + suffix, data)
             paths.append(f"{folder.name}/{name}{suffix}")
+    arms = {job.store.folder: entry.arm for entry in entries for job in entry.jobs}
+    folder.write(STUDY, json.dumps({"command": command, "arms": arms}).encode())
     shown = [_for_people(row) for row in tables["arms"]]
-    return Outcome(paths, rows=tables["arms"], shown=shown, next=shlex.join(["tutelage", "report", root.name]))
+    then = shlex.join(["tutelage", "report", root.name])
+    return Comparison(paths, {}, tables["arms"], shown, then, *map(_table, tables.values()))
 
 
 def _summary(entry: Entry, runs: list[Row]) -> Row:
@@ -59,11 +80,30 @@ def _summary(entry: Entry, runs: list[Row]) -> Row:
     for name in ESTIMATED:
         row[name], row[f"{name}_low"], row[f"{name}_high"] = with_interval([run[name] for run in runs])
     row |= {name: float(interquartile_mean([run[name] for run in runs])) for name in COSTS}
-    manifest, taught = entry.curriculum.manifest, entry.jobs[0].settings.taught
+    manifest = entry.curriculum.manifest
+    taught = entry.jobs[0].settings.taught
     return row | {
         "teacher_steps": taught * sum(teacher.steps for teacher in manifest.teachers),
-        "teacher_seconds": taught * (manifest.seconds + sum(teacher.cost.seconds for teacher in manifest.teachers)),
+        "teacher_seconds": taught * teaching_seconds(manifest),
+        "labeller_updates": taught * entry.curriculum.labeller.cost.updates,
     }
+
+
+def teaching_seconds(manifest: CurriculumManifest) -> float:
+    """Of the teachers and of scoring. A labeller that an earlier curriculum had trained is counted all the same."""
+    labelling = manifest.labeller.cost.seconds if manifest.labeller else 0.0
+    return max(manifest.seconds, labelling) + sum(teacher.cost.seconds for teacher in manifest.teachers)
+
+
+def _table(rows: list[Row]) -> pa.Table:
+    """A seed may be beyond the range of int64."""
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return pa.table(
+        {
+            name: pa.array(values, pa.uint64() if name == "seed" and max(values) >= 2**63 else None)
+            for name, values in columns.items()
+        }
+    )
 
 
 def _for_people(row: Row) -> Row:
@@ -77,7 +117,7 @@ def _for_people(row: Row) -> Row:
 
 def _parquet(rows: list[Row]) -> bytes:
     buffer = io.BytesIO()
-    pyarrow.parquet.write_table(pa.Table.from_pylist(rows), buffer)
+    pyarrow.parquet.write_table(_table(rows), buffer)
     return buffer.getvalue()
 
 
@@ -85,5 +125,5 @@ def _csv(rows: list[Row]) -> bytes:
     # A spreadsheet would run an arm's name as a formula if it began with one of these.
     safe = [row | {"arm": "'" * row["arm"].lstrip().startswith(tuple("=+-@")) + row["arm"]} for row in rows]
     buffer = io.BytesIO()
-    pyarrow.csv.write_csv(pa.Table.from_pylist(safe), buffer)
+    pyarrow.csv.write_csv(_table(safe), buffer)
     return buffer.getvalue()

@@ -32,8 +32,15 @@ def _styled(groups: Mapping[str, Sequence[Line]]) -> Iterator[tuple[str, Sequenc
 
 
 def _legend(axes: Axes, lines: Mapping[str, Any]) -> None:
+    """Below the axes, where any number of names fit."""
+    figure: Any = axes.figure
+    columns = max(1, min(4, 70 // (8 + max(map(len, lines)))))
+    figure.set_figheight(3.6 + 0.18 * -(-len(lines) // columns))
+    legend = figure.legend(
+        [*lines.values()], [*lines], loc="outside lower center", ncols=columns, frameon=False, fontsize=8
+    )
     # Matplotlib would read a name with dollar signs as mathematics.
-    for text in axes.legend([*lines.values()][:12], [*lines][:12], frameon=False, fontsize=8).get_texts():
+    for text in legend.get_texts():
         text.set_parse_math(False)
 
 
@@ -41,11 +48,16 @@ def teacher_curves(curves: Mapping[str, Line], snapshots: Mapping[str, Line]) ->
     """Thesis Fig. 8."""
     figure, axes = _axes("steps", "level")
     lines = {}
-    for name, curve in curves.items():
-        (lines[name],) = axes.plot(*curve, linewidth=1.4)
-        axes.plot(*snapshots[name], "o", color=lines[name].get_color(), markersize=4)
+    for name, (curve,), style in _styled({name: [curve] for name, curve in curves.items()}):
+        (lines[name],) = axes.plot(*curve, linewidth=1.4, **style)
+        axes.plot(*snapshots[name], "o", color=style["color"], markersize=4)
     _legend(axes, lines)
     return figure
+
+
+def has_band(seeds: Sequence[Line]) -> bool:
+    """There is one where several seeds cover the same stretch of steps."""
+    return len(seeds) > 1 and max(steps[0] for steps, _ in seeds) < min(steps[-1] for steps, _ in seeds)
 
 
 def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure:
@@ -56,10 +68,11 @@ def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure
         for seed in seeds:
             axes.plot(*seed, linewidth=0.6, alpha=0.3, **style)
         # Only where every seed has a value, so that a seed that stopped early cannot bend the mean.
-        steps = np.unique(np.linspace(max(s[0] for s, _ in seeds), min(s[-1] for s, _ in seeds), 101))
+        last = min(s[-1] for s, _ in seeds)
+        steps = np.unique(np.linspace(min(last, max(s[0] for s, _ in seeds)), last, 101))
         middle, low, high = with_interval(np.stack([np.interp(steps, *seed) for seed in seeds], axis=1))
         (lines[name],) = axes.plot(steps, middle, linewidth=2, marker="o" if len(steps) == 1 else "", **style)
-        if low is not None:
+        if has_band(seeds):
             axes.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
     _legend(axes, lines)
     return figure
@@ -99,7 +112,8 @@ def embedding(points: np.ndarray, scores: np.ndarray) -> Figure:
     """Thesis Fig. 11."""
     figure, axes = _axes("", "", 4.8)
     axes.set_axis_off()
-    reach, order = float(np.abs(scores).max()) or 1.0, np.abs(scores).argsort()
+    reach = float(np.abs(scores).max()) or 1.0
+    order = np.abs(scores).argsort()
     scale = SymLogNorm(reach / 10, vmin=-reach, vmax=reach)
     dots = axes.scatter(
         points[order, 0], points[order, 1], c=scores[order], cmap="coolwarm", norm=scale, s=12, linewidths=0

@@ -1,30 +1,32 @@
-"""`inspect` and `verify`."""
+"""`inspect`: what one stored thing is and how it was made, or a list of all in a folder."""
 
 import shlex
 from typing import Any
 
-from ...datasets.catalogue import KINDS, find_stored, open_published
+from ...datasets.architecture import Own
+from ...datasets.catalogue import open_published
 from ...datasets.curriculum import Curriculum
-from ...datasets.errors import DamagedError, TutelageError
 from ...datasets.history import History
-from ...datasets.manifest import MANIFEST, read_manifest
-from ...datasets.sources import open_source
-from ...datasets.store import Store, read
+from ...datasets.steps import ReturnRule
+from ...datasets.store import Location, as_store
+from ...trainer.environments.maker import options_for
+from ...trainer.presets import student_settings, teacher_settings
+from ...trainer.settings import Measuring, Settings, with_implied
 from ..display import Outcome
+from ..score import labeller_facts
+from ..workspace import DEFAULT_ROOT, network_option, open_root, root_of, set_options
 
 
-def inspect(path: str) -> Outcome:
-    store = Store(path)
+def inspect(path: Location | None = None, *, root: Location | None = None) -> Outcome:
+    """`path` defaults to the root."""
+    store = open_root(root) if path is None else as_store(path)
     found = open_published(store)
     then = shlex.join(["tutelage", "verify", store.name])
     if len(found) != 1 or found[0].store is not store:
-        rows = [
-            {"path": one.store.name, "kind": one.manifest.kind, "game": one.game.name, "bytes": _size(one)}
-            for one in found
-        ]
-        return Outcome(rows=rows, next=then)
+        return Outcome(rows=[_listed(one) for one in found], next=then)
     one = found[0]
-    facts = {"kind": one.manifest.kind, "game": one.game.name, "files": len(one.manifest.files()), "bytes": _size(one)}
+    facts = {"kind": one.manifest.kind, "game": one.task.name, "files": len(one.manifest.files()), "bytes": _size(one)}
+    facts |= {name: value for name in ("arguments", "wrappers") if (value := getattr(one.task, name))}
     if isinstance(one, History):
         return Outcome(facts=facts | _history_facts(one), next=then)
     manifest = one.manifest
@@ -34,7 +36,11 @@ def inspect(path: str) -> Outcome:
         "windows": len(manifest.windows),
         "steps": sum(window.size for window in manifest.windows),
         "labels": one.has_labels,
+        **labeller_facts(one),
         "weights": manifest.weights is not None,
+        **(manifest.digest.model_dump() if manifest.digest else {}),
+        **(manifest.terms[-1].model_dump() if manifest.terms else {}),
+        "settings": manifest.settings,
     }
     teachers = [
         {"teacher": t.name, "steps": t.steps, "snapshots": len(t.snapshot_steps), "strength": t.strength}
@@ -43,29 +49,15 @@ def inspect(path: str) -> Outcome:
     return Outcome(facts=facts, rows=teachers, next=then)
 
 
-def verify(path: str) -> Outcome:
-    """Raises, naming every file that is missing or changed."""
-    problems, rows = [], []
-    for store in find_stored(Store(path)):
-        source = open_source(store)
-        try:
-            files = read_manifest(source, KINDS).files()
-        except TutelageError as error:
-            problems.append(str(error))
-            continue
-        faults = []
-        for file in files:
-            try:
-                read(source, file)
-            except DamagedError as error:
-                faults.append(str(error))
-        if len(faults) > max(1, len(files) / 2):
-            faults.insert(0, f"{source.name}/{MANIFEST} may belong to another folder")
-        problems += faults
-        rows.append({"path": source.name, "files": len(files) + 1, "bytes": sum(file.size for file in files)})
-    if problems:
-        raise DamagedError("; ".join(problems))
-    return Outcome(facts={"verified": True}, rows=rows)
+def _listed(stored: History | Curriculum) -> dict[str, Any]:
+    row = {"path": stored.store.name, "kind": stored.manifest.kind, "game": stored.task.name, "bytes": _size(stored)}
+    if isinstance(stored, History):
+        return row | {"steps": stored.steps, "finished": stored.manifest.finished, "score": stored.manifest.evaluation}
+    return row | {
+        "steps": sum(window.size for window in stored.manifest.windows),
+        "finished": True,
+        "score": stored.strength,
+    }
 
 
 def _size(stored: History | Curriculum) -> int:
@@ -76,7 +68,39 @@ def _history_facts(history: History) -> dict[str, Any]:
     manifest = history.manifest
     facts = manifest.model_dump(include={"method", "seed", "finished", "steps", "level", "evaluation"})
     facts |= {"games": history.episodes.num_rows, **manifest.cost.model_dump()}
+    if manifest.best:
+        facts |= {"best_evaluation": manifest.best.score, "best_step": manifest.best.step}
     if manifest.kind == "history" and manifest.steps:
         stored = sum(segment.strip.steps.size + segment.strip.frames.size for segment in manifest.segments)
         facts |= {"snapshots": len(manifest.snapshots), "bytes_per_step": stored / manifest.steps}
-    return facts
+    return facts | {"settings": manifest.settings, "command": repeating_command(history)}
+
+
+def repeating_command(history: History) -> str | None:
+    """It gives each setting that is not today's default. None for what we did not train."""
+    manifest = history.manifest
+    if manifest.method is None:
+        return None
+    teaches = manifest.kind == "history"
+    preset = manifest.preset or "default"
+    is_taught = bool(manifest.parents)
+    if teaches and not is_taught:
+        usual = teacher_settings(history.task, preset, {})
+    else:
+        usual = student_settings(history.task, preset, {"method": manifest.method}, as_teacher=teaches)
+    stored = with_implied(manifest.settings, Settings)
+    today = usual.model_dump(mode="json")
+    # A taught learner would otherwise take these from its curriculum.
+    always = ReturnRule.model_fields if is_taught else ()
+    names = [*usual.learning_identity(), *Measuring.model_fields]
+    own = {name: stored[name] for name in names if name != "steps" and (stored[name] != today[name] or name in always)}
+    words = ["record", "--teachers", "1"] if teaches else ["train-student"]
+    words += ["--curriculum", manifest.taught_from or "CURRICULUM"] if is_taught else []
+    words += ["--set", f"method={manifest.method}"] if is_taught or not teaches else []
+    words += [*options_for(history.task), "--seed", str(manifest.seed)]
+    words += network_option(manifest.architecture.factory if isinstance(manifest.architecture, Own) else None)
+    words += ["--preset", preset] if preset != "default" else []
+    root = root_of(history.store)
+    words += ["--root", root.name] if root and root.name != DEFAULT_ROOT else []
+    budgets = [*manifest.continued_from, stored["steps"]]
+    return " && ".join(shlex.join(["tutelage", *words, *set_options(own), "--steps", str(steps)]) for steps in budgets)

@@ -1,5 +1,6 @@
 """What `compare` measures of a run, and how seeds are summed up."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +39,17 @@ def measure(curve: Curve, threshold: float | None) -> dict[str, Any]:
 
 def interquartile_mean(values: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
     return stats.trim_mean(values, 0.25, axis=axis)
+
+
+def difference_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float] | None:
+    """Welch's 95% interval for the difference of two means; None unless each has several seeds."""
+    if min(len(first), len(second)) < 2:
+        return None
+    if not (np.ptp(first) or np.ptp(second)):
+        return first[0] - second[0], first[0] - second[0]
+    with warnings.catch_warnings(action="ignore"):
+        low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    return float(low), float(high)
 
 
 def with_interval(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:

@@ -1,63 +1,65 @@
-"""The scoring task: cut one window from its history, label it, and score it with every snapshot that needs it."""
+"""The jobs on one window: cut it from its history and score it with every snapshot that needs it; and label it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
-from torch import nn
+import numpy as np
 
-from ...datasets.curriculum import Window, encode_labels, encode_scores
-from ...datasets.encoding import PARQUET, decode_arrays
+from ...datasets.contents import Window
+from ...datasets.curriculum import encode_labels, encode_scores
+from ...datasets.encoding import PARQUET
+from ...datasets.errors import TutelageError
+from ...datasets.files import File, read
 from ...datasets.history import History
 from ...datasets.manifest import identity
 from ...datasets.stages import Pick
-from ...datasets.store import MAX_FILE_BYTES, File, Store, digest, read
-from ...datasets.strips import write_strip
-from ...datasets.task import Architecture, Game
-from ...trainer.devices.device import Device
-from ...trainer.foreign import load_own_network
-from ...trainer.networks import load_network
+from ...datasets.steps import ReturnRule
+from ...datasets.store import Store
+from ...datasets.strips import StoredStrip, read_strip, write_strip
+from ...datasets.task import Task
+from ...trainer.devices.device import Device, useful_threads
 from ...trainer.progress import LoadedWindow
 from ...trainer.settings import Settings
 from ..execution.context import Context
+from .functions import Function, Scorer, cached
 
 
-class StoredNetwork(NamedTuple):
-    """A snapshot and the way to rebuild it: one of our architectures, or the factory that the user typed."""
+@dataclass(frozen=True)
+class Site:
+    """What all of one curriculum's jobs share."""
 
-    store: Store
-    weights: File
-    builder: Architecture | str
+    task: Task
+    settings: Settings
+    curriculum: Store
+    cache: Store
 
-    @property
-    def identity(self) -> str:
-        return identity(self.weights.sha256, self.builder if isinstance(self.builder, str) else dict(self.builder))
+    def device(self, context: Context) -> Device:
+        return Device(context.device, self.settings.precision, useful_threads(self.task, context.threads))
 
-    def load(self, game: Game) -> nn.Module:
-        weights = decode_arrays(read(self.store, self.weights), self.weights.path)
-        if isinstance(self.builder, str):
-            return load_own_network(self.builder, game, weights)
-        return load_network(game, self.builder, weights)
-
-
-class Scorer(NamedTuple):
-    snapshot: StoredNetwork
-    final: StoredNetwork
+    def load(self, window: Window, device: Device) -> LoadedWindow:
+        assert isinstance(window.shard, StoredStrip)
+        strip = read_strip(partial(read, self.curriculum), window.shard, self.task)
+        return LoadedWindow(strip, window.size, self.settings, device)
 
 
 @dataclass(frozen=True)
 class WindowJob:
+    site: Site
     history: History
     pick: Pick
     start: int
     stop: int
-    labeller: StoredNetwork | None
+    labeller: Function | None
     scorers: dict[Pick, Scorer]
-    settings: Settings
-    curriculum: Store
-    cache: Store
+
+
+@dataclass(frozen=True)
+class LabelJob:
+    site: Site
+    window: Window
+    labeller: Function
 
 
 class WindowResult(NamedTuple):
@@ -66,48 +68,66 @@ class WindowResult(NamedTuple):
     computed: int = 0  # scores that were not in the cache
 
 
-def cached(store: Store, key: str, compute: Callable[[], bytes]) -> bytes:
-    """The bytes kept under `key`. An entry starts with its own hash, and is made again if that is wrong."""
-    with suppress(FileNotFoundError):
-        entry = store.fetch(key, MAX_FILE_BYTES)
-        if entry[:64] == digest(key.encode() + entry[64:]).encode():
-            return entry[64:]
-    data = compute()
-    store.write(key, digest(key.encode() + data).encode() + data)
-    return data
-
-
 def make_window(job: WindowJob, context: Context) -> WindowResult:
-    """All of a window's work is one task, so it is decoded once, and never travels between workers."""
-    history, settings, game, size = job.history, job.settings, job.history.game, job.stop - job.start
-    stem = f"teacher{job.pick.teacher}-{job.pick.snapshot}"
+    """All of a window's scoring is one job, so it is decoded once, and never travels between workers."""
+    site = job.site
+    settings = site.settings
+    history = job.history
+    size = job.stop - job.start
     strip = history.strip(job.start, min(history.steps, job.stop + settings.n_step * history.manifest.lanes))
-    shard = write_strip(job.curriculum, f"shards/{stem}", strip, job.start)
-    content = identity(shard.steps.sha256, shard.frames.sha256, size)
-    device = Device(context.device, settings.precision, context.threads)
-    loaded = cache(lambda: LoadedWindow(strip, size, settings.n_step, settings.gamma, device))
+    shard = write_strip(site.curriculum, f"shards/{_stem(*job.pick)}", strip, job.start)
+    window = Window(teacher=job.pick.teacher, snapshot=job.pick.snapshot, size=size, shard=shard, labels=None)
+    device = site.device(context)
+    loaded = cache(lambda: LoadedWindow(strip, size, settings, device))
     computed = 0
-
-    def label(labeller: StoredNetwork) -> File:
-        def compute() -> bytes:
-            return encode_labels(loaded().q_values(device.working_copy(labeller.load(game))))
-
-        data = cached(job.cache, identity("labels", labeller.identity, content, settings.precision), compute)
-        return job.curriculum.put(f"labels/{stem}", PARQUET, data)
 
     def score(pick: Pick, scorer: Scorer) -> File:
         def compute() -> bytes:
             nonlocal computed
             computed += size
-            snapshot, final = (device.place(stored.load(game)) for stored in scorer)
-            return encode_scores(loaded().scores(snapshot, final, poll=context.poll))
+            snapshot, final = (device.place(stored.load()) for stored in scorer)
+            return encode_scores(_finite(loaded().scores(snapshot, final, poll=context.poll), scorer.snapshot.store))
 
-        loss = settings.n_step, settings.gamma, settings.precision
-        data = cached(job.cache, identity("scores", *(stored.identity for stored in scorer), content, loss), compute)
-        return job.curriculum.put(f"scores/{stem}-by-teacher{pick.teacher}-{pick.snapshot}", PARQUET, data)
+        loss = settings.of(ReturnRule, also=("precision",))
+        key = identity("scores", *(stored.identity for stored in scorer), _content(window), loss)
+        return site.curriculum.put(
+            f"scores/{_stem(*job.pick)}-by-{_stem(*pick)}", PARQUET, cached(site.cache, key, compute)
+        )
 
-    with device.own_stream():
-        labels = label(job.labeller) if job.labeller else None
+    with device:
+        if job.labeller:
+            window = _labelled(LabelJob(site, window, job.labeller), loaded, device)
         scores = {pick: score(pick, scorer) for pick, scorer in job.scorers.items()}
-    window = Window(teacher=job.pick.teacher, snapshot=job.pick.snapshot, size=size, shard=shard, labels=labels)
     return WindowResult(window, scores, computed)
+
+
+def label_window(job: LabelJob, context: Context) -> Window:
+    context.poll()
+    with job.site.device(context) as device:
+        return _labelled(job, lambda: job.site.load(job.window, device), device)
+
+
+def _labelled(job: LabelJob, loaded: Callable[[], LoadedWindow], device: Device) -> Window:
+    def compute() -> bytes:
+        return encode_labels(_finite(loaded().outputs(device.working(job.labeller.load())), job.site.curriculum))
+
+    window = job.window
+    key = identity("labels", job.labeller.identity, _content(window), job.site.settings.precision)
+    data = cached(job.site.cache, key, compute)
+    file = job.site.curriculum.put(f"labels/{_stem(window.teacher, window.snapshot)}", PARQUET, data)
+    return window.model_copy(update={"labels": file})
+
+
+def _finite(values: np.ndarray, owner: Store) -> np.ndarray:
+    if not (np.abs(values) < 1e18).all():
+        raise TutelageError(f"the network of {owner.name} gives values that are NaN, infinite or beyond 1e18")
+    return values
+
+
+def _stem(teacher: int, snapshot: int) -> str:
+    return f"teacher{teacher}-{snapshot}"
+
+
+def _content(window: Window) -> str:
+    assert isinstance(window.shard, StoredStrip)
+    return identity(window.shard.steps.sha256, window.shard.frames.sha256, window.size)

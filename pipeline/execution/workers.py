@@ -1,57 +1,39 @@
-"""Starting local Dask workers, and finding out what any worker can do."""
+"""A local Dask cluster whose workers are plain processes. Run as a module, this file is such a worker.
 
-import functools
+Dask's own local workers import the user's script again, which a script with no `__main__` guard cannot survive.
+"""
+
+import asyncio
 import logging
-import multiprocessing.resource_tracker
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
 
 import dask.config
-import torch
-from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler, SpecCluster
-from distributed.system import MEMORY_LIMIT
+from distributed import Scheduler, SpecCluster, Worker
 
-from ...datasets.store import Store, digest
-from ...trainer.devices.device import find_gpus
+from ...datasets.errors import TutelageError
 
-CORES, MEMORY = CPU_COUNT, MEMORY_LIMIT
 # By default the dashboard listens on every interface, whatever the host.
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+LOOPBACK: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
 QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.large-graph-warning-threshold": "1GB",
     "distributed.scheduler.work-stealing": False,
+    # A simulator may hold the GIL for minutes.
+    "distributed.scheduler.worker-ttl": None,
     "distributed.diagnostics.nvml": False,
-    "logging.distributed": "critical",
 }
-
-
-class Abilities(NamedTuple):
-    code: str
-    gpus: int
-    memory: int  # of its first GPU if it is to use one, else of its machine
-    sees_root: bool
-
-
-@functools.cache
-def code_version() -> str:
-    """A hash of the source: two commits can share a version number."""
-    package = Path(__file__).parents[2]
-    files = sorted(path for folder in ("datasets", "trainer", "pipeline") for path in (package / folder).rglob("*.py"))
-    return digest(b"".join(path.read_bytes() for path in files))[:12]
-
-
-def abilities(device: str, marker: Store | None = None) -> Abilities:
-    gpus = find_gpus("cpu" if device == "cpu" else "auto")
-    memory = torch.cuda.get_device_properties(gpus[0]).total_memory if gpus else MEMORY
-    return Abilities(code_version(), len(gpus), memory, marker is None or marker.exists())
+RESTARTS_PER_WORKER = 16
+# How long the workers of a command that was killed have for saving.
+ORPHAN_SECONDS = 5
 
 
 def gpu_environments(gpus: list[int]) -> list[dict[str, str]]:
@@ -60,29 +42,92 @@ def gpu_environments(gpus: list[int]) -> list[dict[str, str]]:
     return [{"CUDA_VISIBLE_DEVICES": allowed.split(",")[gpu].strip() if allowed else str(gpu)} for gpu in gpus]
 
 
-@contextmanager
-def local_cluster(environments: list[dict[str, str]], threads: int) -> Iterator[SpecCluster]:
-    """One worker process for each environment, all on loopback."""
-    # No memory limit: Dask would kill a worker for holding its replay. `Cluster` counts memory before it starts.
-    options = {**LOOPBACK, "nthreads": threads, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    workers: dict[Any, Any] = {
-        index: {"cls": Nanny, "options": {**options, "env": env}} for index, env in enumerate(environments)
-    }
-    scheduler = {"cls": Scheduler, "options": {**LOOPBACK, "port": 0, "dashboard": False}}
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(QUIET))
-        with _children_deaf_to_signals():
-            cluster = stack.enter_context(SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL))
-        yield cluster
+class LocalWorkers:
+    """One process for each environment, all on loopback."""
+
+    def __init__(self, environments: Sequence[dict[str, str]], threads: int) -> None:
+        self._environments = environments
+        self._threads = threads
+        self._restarts = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as opening:
+            self._processes: list[subprocess.Popen] = []
+            self._processes += map(self._start, self._environments)
+            opening.enter_context(dask.config.set(QUIET))
+            scheduler = {"cls": Scheduler, "options": {**LOOPBACK, "port": 0}}
+            self.cluster = opening.enter_context(SpecCluster({}, scheduler, silence_logs=logging.CRITICAL))
+            opening.callback(self._end)
+            for process in self._processes:
+                self._tell_address(process)
+            self._open = opening.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open.close()
+
+    def replace_the_dead(self) -> None:
+        for index, process in enumerate(self._processes):
+            if process.poll() is not None:
+                self._restarts += 1
+                if self._restarts > RESTARTS_PER_WORKER * len(self._processes):
+                    raise TutelageError(f"the workers keep dying, the last with exit status {process.returncode}")
+                self._processes[index] = self._start(self._environments[index])
+                self._tell_address(self._processes[index])
+
+    def _start(self, environment: dict[str, str]) -> subprocess.Popen:
+        path = os.pathsep.join(folder or os.getcwd() for folder in sys.path)
+        # Ctrl-C and Slurm signal every process of a job. Workers must outlive that for long enough to save.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(self._threads)],
+                env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **environment},
+                stdin=subprocess.PIPE,
+                stdout=2,  # An environment may print, and stdout is for results.
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def _tell_address(self, process: subprocess.Popen) -> None:
+        assert process.stdin
+        process.stdin.write(f"{self.cluster.scheduler_address}\n".encode())
+        process.stdin.flush()
+
+    def _end(self) -> None:
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            process.communicate()
 
 
-@contextmanager
-def _children_deaf_to_signals() -> Iterator[None]:
-    """Ctrl-C and Slurm signal every process of a job. Workers must outlive that for long enough to save."""
-    # Started later, the tracker would lift the mask.
-    multiprocessing.resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+# Set in a local worker whose command has died.
+orphaned = threading.Event()
+
+
+def _outlive_the_command_briefly() -> None:
+    sys.stdin.read()
+    orphaned.set()
+    threading.Event().wait(ORPHAN_SECONDS)
+    os._exit(1)
+
+
+def serve(threads: int) -> None:
+    async def work(address: str) -> None:
+        # No memory limit: Dask would pause a worker for holding its replay. Memory is counted before a job starts.
+        async with Worker(address, nthreads=threads, memory_limit=0, **LOOPBACK) as worker:
+            await worker.finished()
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    sys.stdout = sys.stderr
+    address = sys.stdin.readline().strip()
+    threading.Thread(target=_outlive_the_command_briefly, daemon=True).start()
+    with dask.config.set(QUIET):
+        asyncio.run(work(address))
+
+
+if __name__ == "__main__":
+    # Under its own name, so that jobs see the same `orphaned`.
+    from tutelage.pipeline.execution import workers
+
+    workers.serve(int(sys.argv[1]))

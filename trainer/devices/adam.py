@@ -1,6 +1,6 @@
-"""Torch's fused Adam kernel, called directly.
+"""Adam, and the copying and averaging of whole networks, each as one kernel.
 
-`torch.optim` takes over a second to load and 0.3 ms around each step, which is a tenth of a MinAtar update.
+These call private functions of torch. `benchmarks/private_calls.py` shows what that buys over the public ones.
 """
 
 from collections.abc import Sequence
@@ -13,15 +13,19 @@ class Adam:
     """Its step size and its count are tensors, so a captured update follows them."""
 
     def __init__(self, parameters: Sequence[Tensor], epsilon: float) -> None:
-        self._parameters, self._epsilon = list(parameters), epsilon
+        self._parameters = list(parameters)
+        self._epsilon = epsilon
         # The kernel walks memory in order, so each of these must be laid out like its parameter.
-        self._gradients, self._means, self._squares = ([torch.zeros_like(p) for p in parameters] for _ in range(3))
-        self.rate, self._count = (torch.zeros((), device=parameters[0].device) for _ in range(2))
+        self._gradients = [torch.zeros_like(parameter) for parameter in parameters]
+        self._means = [torch.zeros_like(parameter) for parameter in parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
+        self._count = torch.zeros((), device=parameters[0].device)
+        self.rate = torch.zeros((), device=parameters[0].device)
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
-        torch._foreach_copy_(self._gradients, list(gradients))
-        self._count += 1
+        copy_all(self._gradients, gradients)
+        self._count.add_(1)
         torch._fused_adam_(
             self._parameters,
             self._gradients,
@@ -45,3 +49,14 @@ class Adam:
             for index, (mean, square) in enumerate(zip(self._means, self._squares, strict=True))
             for name, tensor in (("exp_avg", mean), ("exp_avg_sq", square), ("step", self._count))
         }
+
+
+@torch.no_grad()
+def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(list(targets), list(sources))
+
+
+@torch.no_grad()
+def move_all(targets: Sequence[Tensor], towards: Sequence[Tensor], share: float) -> None:
+    torch._foreach_lerp_(list(targets), list(towards), share)

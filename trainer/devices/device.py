@@ -1,85 +1,80 @@
-"""Everything that differs between a CPU and a GPU: precision, streams and graph capture."""
+"""Everything that differs between a CPU and a GPU: precision, streams, memory and graph capture."""
 
 import copy
 import ctypes
 import functools
 import platform
-import re
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...datasets.errors import TutelageError
-from ...datasets.task import Game
-from ..networks import QNetwork
+from ...datasets.task import Task
+from ..layers import HostFunction
+from ..networks import OwnNetwork
+from .fast_layers import speed_up
+from .gpus import find_gpus
+from .graphs import Captured, free_together
+
+GPU = "cuda"
 
 Network = TypeVar("Network", bound=nn.Module)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Calls that run eagerly before capture, so that libraries have chosen their kernels.
-WARM_CALLS = 3
-_capturing = threading.Lock()
-
-
-def find_gpus(choice: str) -> list[int]:
-    """The visible GPUs that `auto`, `cpu`, `cuda` or `cuda:N` stands for. It does not start CUDA."""
-    found = re.fullmatch(r"auto|cpu|(cuda|gpu)(?::(\d+))?", choice.lower())
-    if not found:
-        raise TutelageError(f"unknown device {choice!r}; use auto, cpu, cuda or cuda:N")
-    visible = [] if found[0] == "cpu" else list(range(torch.cuda.device_count()))
-    chosen = visible if found[2] is None else [gpu for gpu in visible if gpu == int(found[2])]
-    if found[1] and not chosen:
-        raise TutelageError(f"no GPU for --device {choice}: torch {torch.__version__} sees {len(visible)} GPUs")
-    return chosen
+_exact_users: list[bool] = []
+_exact_lock = threading.Lock()
 
 
-def useful_threads(game: Game, threads: int | None) -> int | None:
+def useful_threads(task: Task, threads: int | None) -> int | None:
     """A step on small observations is too short to share: more threads would only spin, and slow their neighbours."""
-    return threads if game.frame_bytes >= 36 * 36 else 1
-
-
-@functools.cache
-def _stream_of(thread: int, gpu: int) -> torch.cuda.Stream:
-    """One for each thread. Torch hands out its 32 streams in a cycle, so one a task could end up being shared."""
-    return torch.cuda.Stream(gpu)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each update's temporaries to the system, as it does at once in Dask's workers."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+    return threads if task.frame_bytes >= 36 * 36 else 1
 
 
 class Device:
-    """Where one run or scoring task computes."""
+    """Where one run or scoring job computes. Work belongs inside a `with` block, which leaves torch as it found it."""
 
     def __init__(self, choice: str = "auto", precision: str = "fast", threads: int | None = None) -> None:
         gpus = find_gpus(choice)
-        self.torch = torch.device("cuda", gpus[0]) if gpus else torch.device("cpu")
         self.is_gpu = bool(gpus)
+        self.torch = torch.device(GPU, gpus[0]) if gpus else torch.device("cpu")
         self.threads = threads or torch.get_num_threads()
-        # Beside a GPU the cores go to the emulator.
-        torch.set_num_threads(1 if gpus else self.threads)
-        self._stream = _stream_of(threading.get_ident(), gpus[0]) if gpus else None
         self.dtype = torch.bfloat16 if precision == "fast" and self._has_bfloat16() else torch.float32
-        # Observation values in one pass of scoring. A CPU is fastest within its cache; a GPU needs to be filled.
+        # Observation values in one pass without gradients. A CPU is fastest within its cache; a GPU must be filled.
         self.chunk_values = (4096 if gpus else 64) * 4 * 84 * 84
+        # Atari lanes that start and stop together. Beside a GPU, each bank costs the other runs some of the GIL.
+        self.training_bank = 8 if gpus else 1024
+        self.playing_bank = 8 if gpus else 2
+        self._graphs: list[Captured] = []
+        self._entered = ExitStack()
+
+    def __enter__(self) -> Self:
         _keep_freed_memory()
+        self._entered.callback(torch.set_num_threads, torch.get_num_threads())
+        # Beside a GPU the cores go to the emulator.
+        torch.set_num_threads(1 if self.is_gpu else self.threads)
+        # A notebook may have switched gradients off.
+        self._entered.enter_context(torch.enable_grad())
+        if self.is_gpu:
+            stream = _stream_of(threading.get_ident(), self.torch.index)
+            self._entered.enter_context(_exact_float32())
+            self._entered.enter_context(torch.cuda.stream(stream))
+            # Else all runs' backward passes would queue for one thread.
+            self._entered.enter_context(torch.autograd.set_multithreading_enabled(False))
+            self._entered.callback(free_together, self._graphs)
+            self._entered.callback(stream.synchronize)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._entered.close()
 
     def _has_bfloat16(self) -> bool:
         if self.is_gpu:
             return torch.cuda.get_device_capability(self.torch)[0] >= 8
-        return torch.cpu._is_avx512_bf16_supported()
-
-    def own_stream(self) -> AbstractContextManager:
-        """Work inside this context overlaps with other runs on the same GPU."""
-        return torch.cuda.stream(self._stream) if self._stream else nullcontext()
+        return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         if self.is_gpu:
@@ -88,45 +83,79 @@ class Device:
         return torch.from_numpy(np.empty(shape, dtype))
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.torch, non_blocking=True)
+        """From pageable memory, a copy would first wait for all that the stream has queued."""
+        host = torch.from_numpy(np.ascontiguousarray(array))
+        return host.pin_memory().to(self.torch, non_blocking=True) if self.is_gpu else host
+
+    def write_rows(self, tensor: Tensor, where: slice | np.ndarray, rows: np.ndarray) -> None:
+        if not self.is_gpu:
+            tensor.numpy()[where] = rows
+        elif isinstance(where, slice):
+            tensor[where].copy_(torch.from_numpy(np.ascontiguousarray(rows)))
+        else:
+            tensor.index_copy_(0, self.upload(where), self.upload(rows))
 
     def place(self, network: Network) -> Network:
-        return network.to(self.torch, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        """The same network, here and with faster layers that compute the same function."""
+        return speed_up(network).to(self.torch)
+
+    def working(self, network: Network) -> Network:
+        """The same, and in bfloat16 where that is faster."""
+        return speed_up(network, self.dtype).to(self.torch)
 
     def working_copy(self, network: Network) -> Network:
-        """A copy that computes fast. The head stays float32: a TD error is a small difference of large values."""
-        fast = self.place(copy.deepcopy(network))
-        if isinstance(fast, QNetwork) and fast.kind != "vector":
-            fast.trunk.to(self.dtype)
-            fast.hidden.to(self.dtype)
-        return fast
+        return self.working(copy.deepcopy(network))
 
-    def static(self, function: Callable[[Tensor], Tensor]) -> Callable[[np.ndarray], Tensor]:
-        """`function` for host arrays of one shape. On a GPU its result is valid until the next call."""
-        if self._stream:
-            return _Captured(function, self._stream)
-        return lambda array: function(torch.from_numpy(array))
+    def static(self, function: Callable[[Tensor], Tensor], network: nn.Module) -> Callable[[np.ndarray], Tensor]:
+        """`function`, which runs `network`, for host arrays of one shape, or with fewer rows than the first.
+
+        On a GPU its result is valid until the next call, and keeps the first call's number of rows. The user's code
+        is never captured: it may read values on the host.
+        """
+        if not self.is_gpu or any(isinstance(part, OwnNetwork | HostFunction) for part in network.modules()):
+            return lambda array: function(self.upload(array))
+        own: list[Captured] = []
+
+        def captured(array: np.ndarray) -> Tensor:
+            host = torch.from_numpy(array)
+            if not own:
+                own.append(Captured(function, host, self.torch))
+                self._graphs.extend(own)
+            return own[0](host)
+
+        return captured
+
+    def compiled(self, function: Function) -> Function:
+        """For use inside a static function. A CPU would need a C++ compiler, and gains little."""
+        return torch.compile(function, dynamic=False) if self.is_gpu else function  # type: ignore[return-value]
 
 
-class _Captured:
-    """A function that is replayed as one CUDA graph after its first few calls."""
+@functools.cache
+def _stream_of(thread: int, gpu: int) -> torch.cuda.Stream:
+    """One for each thread. Torch hands out its 32 streams in a cycle, so one a job could end up being shared."""
+    return torch.cuda.Stream(gpu)
 
-    def __init__(self, function: Callable[[Tensor], Tensor], stream: torch.cuda.Stream) -> None:
-        self._function, self._stream = function, stream
-        self._calls = 0
-        self._graph = torch.cuda.CUDAGraph()
 
-    def __call__(self, array: np.ndarray) -> Tensor:
-        host = torch.from_numpy(array)
-        if self._calls == 0:
-            self._input = torch.empty_like(host, device=self._stream.device)
-        self._input.copy_(host, non_blocking=True)
-        self._calls += 1
-        if self._calls <= WARM_CALLS:
-            return self._function(self._input)
-        if self._calls == WARM_CALLS + 1:
-            # Other runs keep launching kernels meanwhile, which only the thread-local mode allows.
-            with _capturing, torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._output = self._function(self._input)
-        self._graph.replay()
-        return self._output
+@contextmanager
+def _exact_float32() -> Iterator[None]:
+    """By default cuDNN rounds float32 to TF32. The switch is the whole process's, so the last user puts it back."""
+    with _exact_lock:
+        _exact_users.append(_exact_users[0] if _exact_users else torch.backends.cudnn.allow_tf32)
+        torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        with _exact_lock:
+            before = _exact_users.pop()
+            if not _exact_users:
+                torch.backends.cudnn.allow_tf32 = before
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each update's temporaries to the system, as it does at once in Dask's workers."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold = -1
+        mmap_threshold = -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -1,51 +1,19 @@
 """Games played in parallel. Actions are sent first and results received later, so updates can run in between."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
 
-import ale_py
-import gymnasium as gym
 import numpy as np
 
 from ...datasets.errors import TutelageError
-from ...datasets.steps import STEP, Round, ended, newest_frame
-from ...datasets.task import Game
-from .names import make_env
+from ...datasets.scoreboard import FinishedGame, Scoreboard
+from ...datasets.steps import STEP, Round, ended
+from ...datasets.task import Task
+from .emulator import Emulator, LaneError
 
-
-class Outcome(NamedTuple):
-    obs: np.ndarray  # to act on next: a new game's first where one ended
-    next_frame: np.ndarray  # what the action led to, in its own game
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    life_lost: np.ndarray
-
-
-class Emulator(Protocol):
-    def reset(self, seeds: np.ndarray) -> np.ndarray: ...
-    def send(self, actions: np.ndarray) -> None: ...
-    def receive(self) -> Outcome: ...
-
-
-def _ale(game: Game, lanes: int, threads: int, **view: Any) -> ale_py.AtariVectorEnv:
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    skip = int(game.preprocessing["frame_skip"])
-    # ALE's own life handling restarts the whole game, and its clipping loses the score.
-    return ale_py.AtariVectorEnv(
-        game.id,
-        lanes,
-        num_threads=min(threads, lanes),
-        autoreset_mode="SameStep",
-        reward_clipping=False,
-        episodic_life=False,
-        life_loss_info=False,
-        repeat_action_probability=game.preprocessing["sticky"],
-        frameskip=skip,
-        noop_max=int(game.preprocessing["noop_max"]),
-        max_num_frames_per_episode=int(game.preprocessing["time_limit"]) * skip,
-        **view,
-    )
+# From observations to the actions, and which of them were random.
+Choose = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def lane_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -53,101 +21,66 @@ def lane_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**31 - 1, size=count)
 
 
-class Atari:
-    """ALE's vector environment, which steps on its own threads after `send`."""
-
-    def __init__(self, game: Game, lanes: int, threads: int) -> None:
-        self._env = _ale(game, lanes, threads)
-
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
-        obs, info = self._env.reset(seed=seeds)
-        self._lives = info["lives"]
-        return obs
-
-    def send(self, actions: np.ndarray) -> None:
-        self._env.send(actions)
-
-    def receive(self) -> Outcome:
-        obs, reward, terminated, truncated, info = self._env.recv()
-        over = terminated | truncated
-        next_frame = obs[:, -1].copy()
-        if over.any():
-            next_frame[over] = info["final_obs"][over, -1]
-        # On a game's last step, `lives` is already the next game's.
-        life_lost = (info["lives"] < self._lives) & ~over
-        self._lives = info["lives"]
-        return Outcome(obs, next_frame, reward, terminated, truncated & ~terminated, life_lost)
-
-
-class Gymnasium:
-    """Plain environments, stepped in turn. Gymnasium's vector wrapper would take longer than MinAtar itself."""
-
-    def __init__(self, game: Game, lanes: int) -> None:
-        self._game = game
-        self._envs = [make_env(game) for _ in range(lanes)]
-        self._first_action = int(getattr(self._envs[0].action_space, "start", 0))
-
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
-        first = [env.reset(seed=int(seed))[0] for env, seed in zip(self._envs, seeds, strict=True)]
-        return np.array(first, self._game.dtype)
-
-    def send(self, actions: np.ndarray) -> None:
-        self._actions = (actions + self._first_action).tolist()
-
-    def receive(self) -> Outcome:
-        results = (env.step(action)[:4] for env, action in zip(self._envs, self._actions, strict=True))
-        after, reward, game_over, out_of_time = zip(*results, strict=True)
-        obs, terminated = np.array(after, self._game.dtype), np.array(game_over, bool)
-        truncated = np.array(out_of_time, bool) & ~terminated
-        next_frame = newest_frame(obs, self._game).copy()
-        for lane in np.flatnonzero(terminated | truncated):
-            obs[lane] = self._envs[lane].reset()[0]
-        return Outcome(obs, next_frame, np.array(reward, float), terminated, truncated, np.zeros(len(obs), bool))
-
-
 class Lanes:
-    """An emulator's lanes, as rounds to replay and record."""
+    """An emulator's lanes, as rounds to replay and record. `step` counts on from where the caller says."""
 
-    def __init__(self, game: Game, count: int, threads: int = 1) -> None:
+    def __init__(self, task: Task, emulator: Emulator, count: int) -> None:
         self.count = count
-        self._actions = game.actions
-        self._emulator: Emulator = Atari(game, count, threads) if game.family == "atari" else Gymnasium(game, count)
+        self._task = task
+        self._emulator = emulator
 
-    def reset(self, rng: np.random.Generator) -> None:
-        self.obs = self._emulator.reset(lane_seeds(rng, self.count))
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._emulator.close()
+
+    def play(
+        self, rng: np.random.Generator, choose: Choose, meanwhile: Callable[[], None] = lambda: None, step: int = 0
+    ) -> Iterator[tuple[Round, list[FinishedGame]]]:
+        """Endless rounds of new games, each with the games that it ends. `meanwhile` runs while the emulator steps."""
+        self.step = step
+        self.active = np.arange(self.count)  # which lanes the rows of a round are
+        self._scoreboard = Scoreboard(self.count)
         self._fresh = np.ones(self.count, bool)
+        with self._naming_the_step():
+            self._obs = self._emulator.reset(lane_seeds(rng, self.count))
+            while True:
+                steps = np.zeros(len(self.active), STEP)
+                actions, steps["explored"] = choose(self._obs)
+                # ALE hangs for good on an action that is out of range.
+                if actions.min() < 0 or actions.max() >= self._task.actions:
+                    raise ValueError(f"actions must lie in 0..{self._task.actions - 1}")
+                steps["action"] = actions
+                self._emulator.send(actions)
+                meanwhile()
+                yield self._receive(steps)
 
-    def send(self, actions: np.ndarray, explored: np.ndarray) -> None:
-        # ALE hangs for good on an action that is out of range.
-        if actions.min() < 0 or actions.max() >= self._actions:
-            raise ValueError(f"actions must lie in 0..{self._actions - 1}")
-        self._steps = np.zeros(self.count, STEP)
-        self._steps["action"], self._steps["explored"] = actions, explored
-        self._emulator.send(actions)
+    def _receive(self, steps: np.ndarray) -> tuple[Round, list[FinishedGame]]:
+        stepped = self._emulator.receive()
+        steps["reward"] = stepped.reward
+        steps["terminated"] = stepped.terminated
+        steps["truncated"] = stepped.truncated
+        steps["life_lost"] = stepped.life_lost
+        played = Round(steps, self._fresh, self._obs, stepped.next_frame)
+        games = self._scoreboard.add(steps, self.step)
+        self._obs = stepped.obs
+        self._fresh = ended(steps)
+        self.step += len(steps)
+        return played, games
 
-    def receive(self) -> Round:
-        outcome, steps = self._emulator.receive(), self._steps
-        for name in ("reward", "terminated", "truncated", "life_lost"):
-            steps[name] = getattr(outcome, name)
-        played = Round(steps, self._fresh, self.obs, outcome.next_frame)
-        self.obs, self._fresh = outcome.obs, ended(steps)
-        return played
+    def keep(self, wanted: np.ndarray) -> None:
+        """Between rounds, stop stepping those of the active lanes that are not wanted. Some may have to go on."""
+        kept = self._emulator.keep(wanted)
+        self.active = self.active[kept]
+        self._obs = self._obs[kept]
+        self._fresh = self._fresh[kept]
+        self._scoreboard.keep(kept)
 
-
-def replay_in_colour(game: Game, seed: int, actions: Sequence[int]) -> Iterator[np.ndarray]:
-    """The screen before each action of the first game of a lane with this seed, as people see it: [H, W, 3]."""
-    if game.family == "atari":
-        emulator = _ale(game, 1, 1, grayscale=False, img_height=210, img_width=160, stack_num=1)
-        obs = emulator.reset(seed=np.array([seed]))[0]
-        for action in actions:
-            yield obs[0, 0]
-            obs = emulator.step(np.array([action]))[0]
-        return
-    with make_env(game, render_mode="rgb_array") as env:
-        env.reset(seed=int(seed))
-        for action in actions:
-            try:
-                yield np.asarray(env.render())
-            except (gym.error.Error, NotImplementedError) as error:
-                raise TutelageError(f"{game.name} cannot be drawn: {error}") from None
-            env.step(action + getattr(env.action_space, "start", 0))
+    @contextmanager
+    def _naming_the_step(self) -> Iterator[None]:
+        try:
+            yield
+        except LaneError as error:
+            place = f"in lane {self.active[error.lane]} at step {self.step + error.lane:,}"
+            raise TutelageError(f"{self._task.name}, {place}: {error.problem}") from error.__cause__

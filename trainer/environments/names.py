@@ -1,124 +1,78 @@
-"""From a name as people type it to the game that it means."""
+"""From a name as people type it to the Atari game or the Gymnasium registration that it means."""
 
-import importlib
+import dataclasses
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import ale_py
 import gymnasium as gym
 from ale_py import roms
-from pydantic import ValidationError
+from gymnasium.envs.registration import EnvSpec
 
-from ...datasets.errors import TutelageError, did_you_mean, first_problem
-from ...datasets.task import Game
+from ...datasets.errors import TutelageError, did_you_mean
+from ...datasets.task import PLAIN_ID
 from ..user_code import import_typed
 
-# Thesis §2.3, as ALE's vector environment applies it.
-ATARI = {"frame_skip": 4, "noop_max": 30, "time_limit": 27_000}
-# For environments that set no limit of their own, where a good policy could play for ever.
-TIME_LIMIT = 10_000
+Environment = str | Callable[..., gym.Env] | gym.Env
 
 
-def find_game(name: str) -> Game:
-    """The game for a ROM name, an Atari id or any Gymnasium id, in any letter case."""
-    module, _, name = name.strip().rpartition(":")
-    if not module and (atari := _find_atari(name)):
-        return atari
-    _register(module, name)
-    known = {key.lower(): key for key in gym.registry}
-    if name.lower() not in known:
-        _register("", "minatar/")
-        raise TutelageError(f"unknown game {name!r}{did_you_mean(name, [*roms.get_all_rom_ids(), *gym.registry])}")
-    with _make(known[name.lower()]) as env:
-        game = describe(env)
-    game._module = module
-    return game
+class Rom(NamedTuple):
+    id: str
+    sticky: float
 
 
-def stored_game(stored: Game, owner: str, typed: str | None = None) -> Game:
-    """The playable game for stored data. Only a name that the user typed can import a module."""
-    game = find_game(typed or stored.name)
-    game.require_same(stored, owner)
-    return game
-
-
-def game_of(env: str | Game | gym.Env | gym.vector.VectorEnv) -> Game:
-    """The game that someone else's loop plays."""
-    if isinstance(env, str | Game):
-        return find_game(env) if isinstance(env, str) else env
-    if isinstance(env, gym.vector.VectorEnv):
-        if env.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP:
-            raise TutelageError("next-step autoreset inserts steps that are no transitions; use SameStep")
-        if not isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
-            raise TutelageError("cannot tell which game this vector environment plays; pass its name as env")
-        env = env.unwrapped.envs[0]
-    if isinstance(env.unwrapped, ale_py.AtariEnv) and env.spec:
-        return find_game(env.spec.id)
-    return describe(env)
-
-
-def describe(env: gym.Env) -> Game:
-    """The description of a Gymnasium environment, whose observations are kept whole."""
-    name = env.spec.id if env.spec else type(env.unwrapped).__name__
-    actions, observations = env.action_space, env.observation_space
-    if not isinstance(actions, gym.spaces.Discrete):
-        kind = "continuous" if isinstance(actions, gym.spaces.Box) else type(actions).__name__
-        raise TutelageError(f"{name} has {kind} actions; DQN needs one discrete action a step")
-    if not isinstance(observations, gym.spaces.Box | gym.spaces.MultiBinary | gym.spaces.MultiDiscrete):
-        raise TutelageError(f"{name} has {type(observations).__name__} observations; Tutelage needs arrays")
-    try:
-        return Game.model_validate(
-            {
-                "id": name,
-                "family": "minatar" if name.startswith("MinAtar/") else "gymnasium",
-                "obs_shape": observations.shape,
-                "dtype": str(observations.dtype),
-                "stack": 1,
-                "actions": int(actions.n),
-                "preprocessing": {"time_limit": (env.spec and env.spec.max_episode_steps) or TIME_LIMIT},
-            }
-        )
-    except ValidationError as error:
-        raise TutelageError(f"{name} cannot be used: {first_problem(error)}") from None
-
-
-def make_env(game: Game, **options: Any) -> gym.Env:
-    """One plain environment of a game that is not Atari."""
-    _register(game._module, game.id)
-    return _make(game.id, max_episode_steps=int(game.preprocessing["time_limit"]), **options)
-
-
-def _find_atari(name: str) -> Game | None:
-    found = re.fullmatch(r"(?:ale/)?(\w+?)(noframeskip-v4|-v5)?", re.sub(r"[_ ]|-(?!v\d)", "", name.lower()))
-    rom = found and {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}.get(found[1])
-    if not found or not rom:
-        return None
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    emulator, path = ale_py.ALEInterface(), roms.get_rom_path(rom)
-    # Loading an unsupported ROM ends the process.
-    if path is None or emulator.isSupportedROM(path) is None:
-        raise TutelageError(f"ALE cannot run {rom!r} for one player")
-    emulator.loadROM(path)
-    return Game(
-        id=rom,
-        family="atari",
-        obs_shape=(4, 84, 84),
-        dtype="uint8",
-        stack=4,
-        actions=len(emulator.getMinimalActionSet()),
-        preprocessing={"sticky": 0.25 if found[2] == "-v5" else 0.0, **ATARI},
-    )
-
-
-def _register(module: str, name: str) -> None:
+def find_environment(env: Environment) -> Rom | EnvSpec:
+    """A name in any letter case, also as `module:Name`; or in Python a class, a function or a plain instance."""
+    if isinstance(env, gym.Env):
+        return _spec_of_instance(env)
+    if callable(env):
+        name = getattr(env, "__name__", "")
+        return EnvSpec(name if re.fullmatch(PLAIN_ID, name) else "Environment", env)
+    module, _, name = str(env).strip().rpartition(":")
     if module:
         import_typed(module)
+    if rom := _find_rom(name):
+        return rom
+    if name not in gym.registry:
+        _register_extras(name)
+    if name in gym.registry:
+        return gym.registry[name]
+    known = {key.lower(): key for key in gym.registry}
+    if name.lower() in known:
+        return gym.registry[known[name.lower()]]
+    if module and callable(found := getattr(import_typed(module), name, None)):
+        return EnvSpec(name, found)
+    _register_extras("minatar/")
+    hint = did_you_mean(name, [*roms.get_all_rom_ids(), *gym.registry])
+    raise UnknownEnvironmentError(f"unknown environment {name!r}{hint or '; give one of your own as module:Name'}")
+
+
+class UnknownEnvironmentError(TutelageError):
+    """Nothing is registered under the name."""
+
+
+def _find_rom(name: str) -> Rom | None:
+    """`pong`, `Pong-v4`, `PongNoFrameskip-v4` and the like. Versions 0 and 5 have sticky actions."""
+    registered = gym.registry.get(name)
+    if registered and not str(registered.entry_point).startswith("ale_py"):
+        return None
+    plain = re.sub(r"[_ ]|-(?!v\d)", "", name.lower())
+    found = re.fullmatch(r"(?:ale/)?(\w+?)(?:(?:noframeskip|deterministic)?-v([045]))?", plain)
+    rom = found and {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}.get(found[1])
+    return Rom(rom, 0.25 if found[2] in ("0", "5") else 0.0) if found and rom else None
+
+
+def _register_extras(name: str) -> None:
+    """Two packages that this field names without a module. The list is ours, so stored data cannot add to it."""
     if name.lower().startswith("minatar/") and "MinAtar/Breakout-v1" not in gym.registry:
-        importlib.import_module("minatar.gym").register_envs()
+        import_typed("minatar.gym").register_envs()
+    if name.lower().startswith(("minigrid-", "babyai-")):
+        import_typed("minigrid")
 
 
-def _make(name: str, **options: Any) -> gym.Env:
-    try:
-        return gym.make(name, disable_env_checker=True, **options)
-    except (gym.error.Error, ImportError) as error:
-        raise TutelageError(f"cannot make {name}: {error}") from None
+def _spec_of_instance(env: Any) -> EnvSpec:
+    if env.spec is None or env.spec.additional_wrappers:
+        raise TutelageError(
+            "lanes need many copies of an environment, so give its id or its class, with wrappers= and env_kwargs="
+        )
+    return dataclasses.replace(env.spec)

@@ -1,12 +1,18 @@
 """Live advice on a budget, and the Advice Replay Memory of the ARM paper."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from ...datasets.task import Game
-from ..batches import FramePool
+from ...datasets.history import Cost
+from ...datasets.scoreboard import FinishedGame
+from ...datasets.task import Task
+from .. import losses
+from ..batches import Columns, FramePool
 from ..settings import Settings
+from .hooks import Choice, Teaching
 
 
 def importance(q: np.ndarray) -> np.ndarray:
@@ -34,61 +40,117 @@ def advice_budget(settings: Settings) -> int:
     return round(settings.advice_budget * settings.steps) if settings.advice != "none" else 0
 
 
-def advice_frames(game: Game, settings: Settings) -> int:
+def advice_frames(task: Task, settings: Settings) -> int:
     """The frames that the memory takes in the pool."""
-    return advice_budget(settings) * game.stack if settings.advice == "value" else 0
+    return advice_budget(settings) * task.stack if settings.advice == "value" else 0
 
 
-class Adviser:
+class LiveLabels(Teaching):
+    """The live teacher labels each of the student's own steps."""
+
+    def __init__(self, teacher: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._teacher = teacher
+
+    def steer(self, choice: Choice) -> None:
+        choice.teacher_q = self._teacher(choice.obs)
+
+    def labels(self, obs: np.ndarray) -> np.ndarray:
+        return self._teacher(obs)
+
+
+class Adviser(Teaching):
     """Decides which lanes are advised. With `advice = "value"` it keeps each (state, action, value) for replay."""
 
-    def __init__(self, game: Game, settings: Settings, pool: FramePool, offset: int) -> None:
-        self._game, self._settings, self._pool, self._offset = game, settings, pool, offset
+    def __init__(
+        self,
+        teacher: Callable[[np.ndarray], np.ndarray],
+        task: Task,
+        settings: Settings,
+        pool: FramePool,
+        rng: np.random.Generator,
+    ) -> None:
+        self._teacher = teacher
+        self._task = task
+        self._settings = settings
+        self._pool = pool
+        self._rng = rng
+        self._offset = pool.reserve(advice_frames(task, settings))
         self._budget = advice_budget(settings)
-        self._remembers = settings.advice == "value"
-        self._action, self._value = np.zeros(self._budget, np.int32), np.zeros(self._budget, np.float32)
-        self.queries = self.given = 0
+        self._action = np.zeros(self._budget, np.int32)
+        self._value = np.zeros(self._budget, np.float32)
+        self._remembered = 0
+        self._in_this_game = np.zeros(settings.lanes, bool)
+        self.queries = 0
+        self.given = 0
 
-    @property
-    def spent(self) -> bool:
-        return self.given >= self._budget
-
-    def advise(self, obs: np.ndarray, student_q: np.ndarray, intended: np.ndarray, teacher_q: np.ndarray) -> np.ndarray:
-        """The lanes that must play the teacher's action."""
-        asked = asks(student_q, self._settings)
-        advised = asked & answers(teacher_q, intended, self._settings)
+    def steer(self, choice: Choice) -> None:
+        if self.given >= self._budget:
+            return
+        teacher_q = self._teacher(choice.obs) if choice.teacher_q is None else choice.teacher_q
+        asked = asks(choice.q, self._settings)
+        advised = asked & answers(teacher_q, choice.actions, self._settings)
         # Lanes take their turns in order, and nobody is heard once the budget is gone.
         in_budget = self.given + advised.cumsum() - advised < self._budget
         advised &= in_budget
         self.queries += int((asked & in_budget).sum())
-        self._remember(obs[advised], teacher_q[advised].argmax(1), teacher_q[advised].max(1))
-        return advised
+        self.given += int(advised.sum())
+        self._remember(choice.obs[advised], teacher_q[advised].argmax(1), teacher_q[advised].max(1))
+        self._in_this_game |= advised
+        choice.actions = np.where(advised, teacher_q.argmax(1), choice.actions)
+        choice.explored = choice.explored & ~advised
 
-    def fill(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        """Fill `rows` with uniform draws from the memory, which must not be empty."""
-        index = rng.integers(self.given, size=rows.shape)
-        rows["obs"] = self._offset + index[..., None] * self._game.stack + np.arange(self._game.stack)
-        rows["action"], rows["n_step_return"], rows["weight"] = self._action[index], self._value[index], 1
+    def extra_rows(self) -> int:
+        return self._settings.batch_size if self._remembered else 0
 
-    def state(self) -> dict[str, np.ndarray]:
-        frames = self._pool.frames[self._span(0, self.given if self._remembers else 0)]
-        return {
+    def fill(self, rows: np.ndarray, step: int) -> None:
+        """ARM's second minibatch: uniform draws from the memory."""
+        if self._remembered:
+            extra = rows[:, self._settings.batch_size :]
+            index = self._rng.integers(self._remembered, size=extra.shape)
+            extra["obs"] = self._offset + index[..., None] * self._task.stack + np.arange(self._task.stack)
+            extra["action"] = self._action[index]
+            extra["n_step_return"] = self._value[index]
+
+    def term(self, q: Tensor, batch: Columns, unit: Tensor) -> Tensor:
+        """ARM's Eq. 1."""
+        extra = slice(self._settings.batch_size, None)
+        return losses.td_loss(q[extra], batch["action"][extra], batch["n_step_return"][extra] / unit)
+
+    def judge(self, games: list[FinishedGame]) -> list[FinishedGame]:
+        """A score earned with advice is partly the teacher's, so it says nothing of the student's level."""
+        marked = [game._replace(advised=bool(self._in_this_game[game.lane])) for game in games]
+        self._in_this_game[[game.lane for game in games]] = False
+        return marked
+
+    def costs(self) -> dict[str, int]:
+        return {"queries": self.queries, "advice": self.given}
+
+    def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        arrays = {
             # A view will do: remembered frames never change.
-            "advice.frames": frames.cpu().numpy(),
-            "advice.action": self._action[: self.given].copy(),
-            "advice.value": self._value[: self.given].copy(),
+            "advice.frames": self._pool.frames[self._span(0, self._remembered)].cpu().numpy(),
+            "advice.action": self._action[: self._remembered].copy(),
+            "advice.value": self._value[: self._remembered].copy(),
             "advice.queries": np.array(self.queries),
         }
+        return arrays, {"advice": self.given}
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, arrays: Mapping[str, np.ndarray], plain: Mapping[str, Any]) -> None:
         self.queries = int(arrays["advice.queries"])
+        self.given = plain.get("advice", len(arrays["advice.action"]))
         self._remember(arrays["advice.frames"], arrays["advice.action"], arrays["advice.value"])
 
+    def start_from(self, cost: Cost, scores: list[float]) -> None:
+        self.queries = cost.queries
+        self.given = cost.advice
+
     def _remember(self, obs: np.ndarray, action: np.ndarray, value: np.ndarray) -> None:
-        start, self.given = self.given, self.given + len(action)
-        self._action[start : self.given], self._value[start : self.given] = action, value
-        if self._remembers and len(action):
-            self._pool[self._span(start, self.given)] = obs.reshape(-1, *self._game.frame_shape)
+        if self._settings.advice == "value" and len(action):
+            start = self._remembered
+            self._remembered += len(action)
+            self._action[start : self._remembered] = action
+            self._value[start : self._remembered] = value
+            self._pool[self._span(start, self._remembered)] = obs.reshape(-1, *self._task.frame_shape)
 
     def _span(self, start: int, stop: int) -> slice:
-        return slice(self._offset + start * self._game.stack, self._offset + stop * self._game.stack)
+        return slice(self._offset + start * self._task.stack, self._offset + stop * self._task.stack)

@@ -1,0 +1,71 @@
+"""Digests: a few labelled states that teach any network."""
+
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+from helpers import CATCH, cli, refusal
+
+import tutelage
+from tutelage import TutelageError, open_curriculum
+from tutelage.datasets.files import File, digest
+from tutelage.datasets.states import StoredStates, encode_states, read_states
+from tutelage.datasets.steps import gather_obs
+from tutelage.datasets.task import Task
+from tutelage.pipeline.curriculum import choosing
+from tutelage.trainer import presets
+
+
+@pytest.fixture(autouse=True)
+def brief_trials():
+    with (
+        mock.patch.dict(presets.FROM_DIGEST, offline_updates=250, batch_size=32),
+        mock.patch.object(choosing, "UPDATES_A_LOOK", 20),
+    ):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "stack"),
+    [((4, 9, 7), "uint8", 4), ((5, 5, 3), "bool", 1), ((8,), "float32", 1), ((2, 3), "int64", 1)],
+)
+def test_states_are_stored_losslessly(shape, dtype, stack):
+    task = Task(id="Any-v0", family="gymnasium", obs_shape=shape, dtype=dtype, stack=stack, actions=2)
+    obs = (np.random.default_rng(0).normal(size=(11, *shape)) * 50).clip(0).astype(dtype)
+    data, axes = encode_states(obs)
+    file = File(path="states", size=len(data), sha256=digest(data))
+    strip = read_states(
+        lambda _: data, StoredStates(count=11, frame_count=11 * stack + 1, axes=axes, frames=file), task
+    )
+    np.testing.assert_array_equal(gather_obs(strip.frames, strip.steps["frame"][:, 0], task), obs, strict=True)
+
+
+@pytest.mark.parametrize("choice", choosing.CHOICES)
+def test_a_digest_fits_its_size_and_holds_the_labellers_preferences(curriculum, choice):
+    made = tutelage.pack(curriculum.name, "digest.zip", digest=True, max_size="3.9kB", choice=choice)
+    assert 3500 < os.path.getsize("digest.zip") == made.bytes <= 3900 and tutelage.verify(made).verified
+    batch = open_curriculum(made).sampler().sample(200)
+    q = tutelage.load_agent(curriculum.name).q_values(batch.obs)
+    assert set(batch) == {"obs", "action", "teacher_q", "weight"}
+    assert (q.max(1) - q[np.arange(200), batch.action]).max() < 0.1
+
+
+def test_a_digest_teaches_any_network_from_a_url_and_refuses_what_needs_steps(curriculum, server):
+    made = cli("pack", curriculum.name, "digest", "--digest", "--max-size", "6kB")
+    with open("digest/README.md") as card:
+        assert f"| a trial student's score | {made['trial_score']:.4g} in 30 games |" in card.read()
+    words = ["train-student", "--curriculum", f"{server.url}/digest", "--env", CATCH]
+    (row,) = cli(*words, "--network", "toys:OrdinaryNetwork")["rows"]
+    assert row["steps"] == 0 and row["evaluation"] > 0.7
+    assert cli(*words, "--steps", 800, "--set", "warmup_steps=100")["rows"][0]["evaluation"] > 0.7
+    for method in ("zpd", "dqfd", "qdagger"):
+        assert f"{method} needs transitions" in refusal(*words, "--method", method)
+
+
+def test_too_small_a_size_is_named_with_one_that_would_do(curriculum, caplog):
+    with pytest.raises(TutelageError, match=r"takes at least ([\d,]+) bytes") as refused:
+        tutelage.pack(curriculum.name, "tiny.zip", digest=True, max_size=100)
+    least = int(str(refused.value).split()[-5].replace(",", ""))
+    assert tutelage.pack(curriculum.name, "tiny.zip", digest=True, choice="gap", max_size=least + 30).trial_score < 0.8
+    assert "too few to teach" in caplog.text and f"with --max-size {2 * (least + 30)} it scores" in caplog.text
