@@ -5,7 +5,7 @@ BIN := .venv/bin
 LAYOUT := pyproject.toml constraints.txt $(shell find datasets trainer pipeline -type d -not -name __pycache__)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/tutelage run --preset demo
@@ -19,7 +19,13 @@ lint: .venv/installed-dev
 	cd .venv && bin/mypy --config-file ../pyproject.toml -p tutelage
 
 bench: .venv/installed-bench
+	$(BIN)/python benchmarks/vectors.py
 	$(BIN)/python benchmarks/speed.py
+
+# With no .venv of its own: a GPU machine's Python has its torch, and needs only Tutelage's dependencies and pytest.
+gpu-check:
+	site=$$(mktemp -d) && ln -s "$$PWD" $$site/tutelage && \
+	PYTHONPATH=$$site$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/gpu_check.py $(RESULTS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,25 +3,32 @@
 python benchmarks/accuracy.py HISTORY
 """
 
+import copy
 import sys
 
 import numpy as np
 from peers import oracles
 
 from tutelage import open_history
+from tutelage.datasets.steps import ReturnRule
+from tutelage.trainer.blueprint import Blueprint
 from tutelage.trainer.devices.device import Device
-from tutelage.trainer.networks import load_network
 from tutelage.trainer.progress import LoadedWindow
 
-history, rng = open_history(sys.argv[1]), np.random.default_rng(0)
-manifest, size = history.manifest, 128 * history.manifest.lanes
+history = open_history(sys.argv[1])
+rng = np.random.default_rng(0)
+manifest = history.manifest
+size = 128 * history.manifest.lanes
 loss = manifest.settings["n_step"], manifest.settings["gamma"]
 for index in np.unique(np.linspace(0, len(manifest.snapshots) - 2, 4).astype(int)):
-    step, rows = manifest.snapshots[index].step, rng.choice(size, 200, replace=False)
+    step = manifest.snapshots[index].step
+    rows = rng.choice(size, 200, replace=False)
     strip = history.strip(step - size, step)
-    networks = [load_network(history.game, manifest.architecture, history.snapshot(i)) for i in (index, -1)]
+    networks = [Blueprint(history.task, manifest.architecture).load(history.snapshot(i)) for i in (index, -1)]
     found = {
-        precision: LoadedWindow(strip, size, *loss, device).scores(*map(device.place, networks))[rows]
+        precision: LoadedWindow(strip, size, ReturnRule(n_step=loss[0], gamma=loss[1]), device).scores(
+            *map(device.place, copy.deepcopy(networks))
+        )[rows]
         for precision in ("fast", "float32")
         for device in [Device(precision=precision)]
     }

@@ -40,7 +40,8 @@ def parse_url(text: str) -> Url | None:
     found = re.fullmatch(r"\s*([A-Za-z][\w+.-]+):(//?)(.*?)\s*", text, re.DOTALL)
     if not found:
         return None
-    scheme, rest = found[1].lower(), found[3]
+    scheme = found[1].lower()
+    rest = found[3]
     if found[2] == "/":
         if scheme in fsspec.available_protocols():
             raise TutelageError(f"a URL starts with {scheme}://, with two slashes; in Python give it as a str")

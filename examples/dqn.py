@@ -22,10 +22,13 @@ torch.manual_seed(0)
 torch.set_num_threads(1)
 
 env = gym.make(env_id)
-inputs, actions = int(np.prod(env.observation_space.shape)), int(env.action_space.n)
+inputs = int(np.prod(env.observation_space.shape))
+actions = int(env.action_space.n)
 network = nn.Sequential(nn.Flatten(), nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, actions))
-target, adam = copy.deepcopy(network), torch.optim.Adam(network.parameters(), 1e-3)
-replay, scores = deque(maxlen=20_000), []
+target = copy.deepcopy(network)
+adam = torch.optim.Adam(network.parameters(), 1e-3)
+replay = deque(maxlen=20_000)
+scores = []
 sampler = tutelage.open_curriculum(curriculum).sampler(seed=0)  # +
 
 
@@ -33,17 +36,20 @@ def floats(array):
     return torch.as_tensor(np.asarray(array), dtype=torch.float32)
 
 
-obs, score = env.reset(seed=0)[0], 0.0
+obs = env.reset(seed=0)[0]
+score = 0.0
 for step in range(steps):
     explore = random.random() < max(0.01, 1 - step / 500)
     action = random.randrange(actions) if explore else int(network(floats(obs[None])).argmax())
     next_obs, reward, terminated, truncated, _ = env.step(action)
-    replay.append((obs, action, np.clip(reward, -1, 1), next_obs, terminated))
-    obs, score = next_obs, score + reward
+    replay.append((obs, action, reward, next_obs, terminated))
+    obs = next_obs
+    score = score + reward
     if terminated or truncated:
         sampler.report(score)  # +
         scores.append(score)
-        obs, score = env.reset()[0], 0.0
+        obs = env.reset()[0]
+        score = 0.0
 
     s, a, r, s_next, over = map(floats, zip(*random.choices(replay, k=32), strict=True))
     goal = r + 0.99 * (1 - over) * target(s_next).amax(1).detach()

@@ -1,6 +1,7 @@
 """`score`: turn finished histories into a curriculum."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -46,9 +47,7 @@ def score(
         folder = workspace.find_folder("teachers")[0]
         histories = _finished_in(workspace, folder, None if teachers is None else whole_number("teachers", teachers))
     else:
-        handed: list[Any] = (
-            [teachers] if isinstance(teachers, str) or hasattr(teachers, "__fspath__") else list(teachers)
-        )
+        handed: list[Any] = [teachers] if isinstance(teachers, str | os.PathLike | History) else list(teachers)
         histories = _handed_over(handed)
         network = network_in(handed[0], network)
         root = root_of(histories[0].store)
@@ -199,12 +198,13 @@ def _blueprint(history: History, factory: OwnFactory | None) -> Blueprint | None
 
 
 def _inherited(histories: Sequence[History], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Their returns must agree. The offline labeller learns as the first of them did, if that was with our learner."""
+    """Their returns must agree. The offline labeller learns as the first of them that we trained untaught."""
     ours = [history for history in histories if history.manifest.method]
     rules = {one.store.folder: with_implied(one.manifest.settings, ReturnRule, also=("level_games",)) for one in ours}
     names = {name for rule in rules.values() for name in rule} - own.keys()
     agreed = {name: _agreed(name, {teacher: rule[name] for teacher, rule in rules.items()}) for name in sorted(names)}
-    learning = with_implied(ours[0].manifest.settings, Learning) if ours else {}
+    untaught = [history for history in ours if not history.manifest.parents]
+    learning = with_implied(untaught[0].manifest.settings, Learning) if untaught else {}
     return learning | agreed
 
 

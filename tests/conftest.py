@@ -79,11 +79,13 @@ class Handler(SimpleHTTPRequestHandler):
     """Logs what it sends. It can serve ranges, and cut short the first transfer of each file."""
 
     def do_GET(self):
-        path, server = Path(self.translate_path(self.path)), self.server
+        path = Path(self.translate_path(self.path))
+        server = self.server
         server.asked.append((self.path, self.headers.get("Authorization")))
         if not path.is_file():
             return self.send_error(404)
-        data, wanted = path.read_bytes(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        data = path.read_bytes()
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         ranged = wanted and server.ranges
         body = data[int(wanted[1]) : int(wanted[2]) + 1] if ranged else data
         broken = server.flaky and path.name not in dict(server.sent)
@@ -100,7 +102,10 @@ class Handler(SimpleHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        server.sent, server.asked, server.ranges, server.flaky = [], [], True, False
+        server.sent = []
+        server.asked = []
+        server.ranges = True
+        server.flaky = False
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

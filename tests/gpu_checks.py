@@ -126,7 +126,9 @@ CHECKS = [
 
 def planted_faults():
     """For each, the patches that plant it."""
-    td_loss, update, fused = losses.td_loss, Learner.update, torch._fused_adam_
+    td_loss = losses.td_loss
+    update = Learner.update
+    fused = torch._fused_adam_
     rates = []
 
     def remembering_the_rate(learner, rows, rate, td=True):

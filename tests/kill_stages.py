@@ -137,13 +137,16 @@ def check_rerun(name, root, reference):
 
 def kill_stages(kills, seed, folder):
     """Returns, for each stage, how many of the kills found it still at work."""
-    rng, reference, landed = random.Random(seed), folder / "reference", {}
+    rng = random.Random(seed)
+    reference = folder / "reference"
+    landed = {}
     reference.mkdir()
     for stage in STAGES:
         if stage == "migrating":
             reference = shutil.copytree(FORMAT_1, folder / "format-1")
         base = shutil.copytree(reference, folder / f"before-{stage}")
-        process, began = start(stage, reference), time.time()
+        process = start(stage, reference)
+        began = time.time()
         output_of(process)
         seconds = max(path.stat().st_mtime for path in reference.rglob("manifest.json")) - began
         landed[stage] = 0

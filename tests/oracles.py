@@ -36,7 +36,8 @@ def distance(network, final):
 
 def autograd_scores(network, final, batch):
     """Eq. 4 with one backward pass a sample."""
-    away, scores = distance(network, final), []
+    away = distance(network, final)
+    scores = []
     for i in range(len(batch["obs"])):
         one = {name: column[i : i + 1] for name, column in batch.items()}
         loss = td_losses(network, plain_forward(network, one["obs"]), one)
@@ -69,7 +70,9 @@ def two_tower_scores(network, final, batch):
     gradients = iter(torch.autograd.grad(loss, [tensor for tap in taps for tensor in tap[:3]]))
     total = 0
     for x, _, _, bias in taps:
-        dx, dzeros, dy = next(gradients), next(gradients), next(gradients)
+        dx = next(gradients)
+        dzeros = next(gradients)
+        dy = next(gradients)
         total = total + (x * (dx - dzeros)).flatten(1).sum(1) + (dy.movedim(1, -1) * bias).flatten(1).sum(1)
     return total.detach() / distance(network, final).norm()
 

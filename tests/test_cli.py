@@ -151,7 +151,8 @@ def test_the_record_command_that_score_suggests_adds_teachers_of_that_task():
 def test_an_environments_prints_stay_out_of_the_json():
     Path("loud.py").write_text(
         "import ctypes, toys\nprint('ready')\nclass Loud(toys.Catch):\n"
-        "    def reset(self, **options):\n        ctypes.CDLL(None).puts(b'from C')\n        return super().reset(**options)\n"
+        "    def reset(self, **options):\n        ctypes.CDLL(None).puts(b'from C')\n"
+        "        return super().reset(**options)\n"
     )
     out = output_of(
         python("-m", "tutelage.cli", "record", "--env", "loud:Loud", "--teachers", 2, "--steps", 64, "--json")

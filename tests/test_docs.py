@@ -20,16 +20,33 @@ def page(name):
     return (REPOSITORY / "docs" / name).read_text()
 
 
-def test_the_examples_run_in_order():
+@pytest.mark.parametrize("names", [["sharing.md", "format.md"], ["agents.md"], ["python.md"], ["tutorial.md"]], ids=str)
+def test_the_examples_run_in_order(names):
+    """Each page as a reader would run it: its Python in one interpreter, which never had the tests' modules."""
     Path("examples").symlink_to(REPOSITORY / "examples")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", page("sharing.md") + page("format.md"), re.DOTALL)
-    for language, code in blocks:
-        if language == "sh":
-            subprocess.run(["bash", "-ec", code], check=True, env=environment)
+    blocks = re.findall(r"```(sh|python)(?: file=(\S+))?\n(.*?)```", "".join(map(page, names)), re.DOTALL)
+    script = ["import subprocess"]
+    for language, file, code in blocks:
+        if file:
+            Path(file).write_text(code)
         else:
-            exec(code, {})
-    assert len(blocks) > 8 and Path("from-minari/cartpole-v1/teachers").is_dir()
+            script.append(code if language == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)")
+    Path("page.py").write_text("\n".join(script))
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run([sys.executable, "page.py"], check=True, env=environment)
+    assert len(blocks) > 1 and list(Path().glob("*/*/students/*/manifest.json"))
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", path.read_text()):
+            other = path.parent / (target or path.name)
+            assert other.exists(), f"{path.name}: {target}"
+            if heading:
+                titles = re.findall(r"^#+ (.*)", other.read_text(), re.MULTILINE)
+                assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], (
+                    f"{path.name}: {heading}"
+                )
 
 
 def test_the_example_dqn_learns_from_a_curriculum(curriculum):

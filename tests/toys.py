@@ -26,11 +26,14 @@ class Catch(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.row, self.column, self.paddle = 0, int(self.np_random.integers(5)), 2
+        self.row = 0
+        self.column = int(self.np_random.integers(5))
+        self.paddle = 2
         return self.obs(), {}
 
     def step(self, action):
-        self.row, self.paddle = self.row + 1, min(4, max(0, self.paddle + int(action) - 1))
+        self.row = self.row + 1
+        self.paddle = min(4, max(0, self.paddle + int(action) - 1))
         if self.log:
             os.write(self.log, b".")
         landed = self.row == 5
@@ -103,7 +106,8 @@ class Cue(gym.Env):
     action_space = gym.spaces.Discrete(2)
 
     def __init__(self, kind="vector"):
-        box, choice = gym.spaces.Box, gym.spaces.Discrete
+        box = gym.spaces.Box
+        choice = gym.spaces.Discrete
         image = box(0, 255, (40, 44, 3), np.uint8)
         self.observation_space, self.show = {
             "vector": (box(-1, 1, (3,)), lambda lit: np.full(3, lit, np.float32)),
@@ -137,7 +141,8 @@ class Scaled(gym.RewardWrapper):
 
 def follow_the_ball(obs):
     """A perfect player of Catch, as actions."""
-    ball, paddle = obs[:, :5].any((1, 3)).argmax(1), obs[:, 5, :, 0].argmax(1)
+    ball = obs[:, :5].any((1, 3)).argmax(1)
+    paddle = obs[:, 5, :, 0].argmax(1)
     return np.sign(ball - paddle) + 1
 
 
@@ -159,12 +164,14 @@ def spelled(rounds, lanes, seed=0):
         return {"obs": [(0, 0, 0)] * 3 + [(lane + 1, number, 0)], "number": number, "length": rng.integers(1, 7)}
 
     games = [new_game(lane, 1) for lane in range(lanes)]
-    played, truth = [], []
+    played = []
+    truth = []
     for _ in range(rounds):
         row = []
         for lane, game in enumerate(games):
             t = game["obs"][-1][2] + 1
-            over, timed_out = t == game["length"], rng.random() < 0.5
+            over = t == game["length"]
+            timed_out = rng.random() < 0.5
             next_obs = [*game["obs"][1:], (lane + 1, game["number"], t)]
             row.append(
                 {
@@ -205,7 +212,8 @@ class OwnNetwork(torch.nn.Module):
 
     def __init__(self, obs_shape, actions):
         super().__init__()
-        self.first, self.second = torch.nn.Linear(int(np.prod(obs_shape)), 7), torch.nn.Linear(7, actions)
+        self.first = torch.nn.Linear(int(np.prod(obs_shape)), 7)
+        self.second = torch.nn.Linear(7, actions)
 
     def forward(self, obs):
         return self.second(self.first(obs.flatten(1).float()).tanh())

@@ -19,7 +19,6 @@ def row_type(task: Task) -> np.dtype:
         [
             ("obs", "i4", (task.stack,)),
             ("bootstrap", "i4", (task.stack,)),
-            ("shift", "i4", (2,)),
             ("action", "i4"),
             ("n_step_return", "f4"),
             ("discount", "f4"),

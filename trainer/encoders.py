@@ -19,7 +19,6 @@ CONVOLUTIONS = {
     ("grid", "nature"): [(16, 3, 1)],
     ("grid", "small"): [(8, 3, 1)],
 }
-MAX_SHIFT = 8
 POOLED_FILTERS = {"nature": (32, 64), "small": (16, 32)}
 WIDTHS = {"nature": 128, "small": 64}
 
@@ -32,8 +31,7 @@ class Encoder(nn.Module):
     centre: Tensor
     gain: Tensor
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:
-        """An image is moved by `shifts`, [B, 2] rows and columns."""
+    def prepare(self, obs: Tensor) -> Tensor:
         raise NotImplementedError
 
     def calibrate(self, obs: Tensor) -> None:
@@ -57,7 +55,7 @@ class VectorEncoder(Encoder):
             self.centre = nn.Buffer(torch.zeros(size))
             self.gain = nn.Buffer(torch.ones(size))
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:
+    def prepare(self, obs: Tensor) -> Tensor:
         if not self.standardises:
             return obs.flatten(1).to(self.dtype)
         # A good policy sees values far outside those of its warm-up. They are squashed, and none is cut off.
@@ -73,7 +71,7 @@ class VectorEncoder(Encoder):
             self.gain.copy_(torch.where(is_switch | (spread <= 1e-6 * x.abs().amax(0)), 1, 1 / spread))
 
     def forward(self, prepared: Tensor) -> Tensor:
-        return self.norm(self.trunk[0](prepared)).relu()
+        return self.norm(self.trunk[0](prepared)).relu_()
 
 
 class PictureEncoder(Encoder):
@@ -104,28 +102,13 @@ class PictureEncoder(Encoder):
             columns = (columns - kernel) // stride + 1
         self.features = channels * rows * columns
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:
+    def prepare(self, obs: Tensor) -> Tensor:
         x = obs.reshape(-1, *self.shape)
         if self.standardises:
             x = (x.to(self.centre.dtype) - self.centre) * (self.gain * self.scale)
         elif self.is_pixels:
             x = x.to(self.dtype) * self.scale
-        return self.shifted(self.channels_first(x.to(self.dtype)), shifts)
-
-    def shifted(self, pictures: Tensor, shifts: Tensor | None) -> Tensor:
-        """Each picture is read from a slightly other place in memory, so its edges wrap around."""
-        if shifts is None or self.kind != "image":
-            return pictures
-        size = math.prod(self.picture)
-        margin = MAX_SHIFT * (self.picture[2] + 1)
-        starts = torch.arange(len(shifts), device=shifts.device) * size + margin
-        starts = starts + shifts[:, 0] * self.picture[2] + shifts[:, 1]
-        return (
-            F.pad(pictures.flatten(), (margin, margin))
-            .unfold(0, size, 1)
-            .index_select(0, starts)
-            .view(-1, *self.picture)
-        )
+        return self.channels_first(x.to(self.dtype))
 
     def channels_first(self, x: Tensor) -> Tensor:
         return (x.movedim(-1, -3) if self.channels_last else x).reshape(-1, *self.picture)

@@ -13,12 +13,15 @@ from .batches import Columns, FramePool, pack, row_type, unpack
 from .blueprint import Blueprint
 from .devices.adam import Adam, copy_all, move_all
 from .devices.device import Device
+from .encoders import kind_of
 from .networks import OwnNetwork, Trainable, Weights, as_arrays, weights_of
 from .settings import Settings
 from .units import ValueUnit
 
-# Updates whose targets are found together, from the weights before the first of them.
+# Updates whose targets are found together, from the weights before the first of them. On vectors a call costs more
+# than its arithmetic, so there a group is longer, and may span several rounds.
 GROUP = 4
+VECTOR_GROUP = 16
 CALIBRATION_ROWS = 512
 
 # From a minibatch's outputs, its columns and the unit of value, to a loss for each row that it concerns.
@@ -36,9 +39,10 @@ class Learner:
         self._blueprint = blueprint
         self._settings = settings
         self._pool = pool
-        self._seed = seed
         self._device = device
         self.rows = row_type(blueprint.task)
+        self.is_vectors = kind_of(blueprint.task) == "vector"
+        self.group = VECTOR_GROUP if self.is_vectors else GROUP
         self.terms: list[Term] = []
         self.master = device.place(blueprint.new(seed))
         self.online = self._working_copy(seed)
@@ -66,12 +70,9 @@ class Learner:
         """One gradient step on each minibatch of rows, [updates, rows]."""
         if self._unit:
             self._unit.notice(batches)
-        if reach := self._settings.shift:
-            rng = np.random.default_rng([self._seed, self.updates])
-            batches["shift"] = rng.integers(-reach, reach + 1, batches["shift"].shape)
         self._adam.rate.fill_(learning_rate)
-        for start in range(0, len(batches), GROUP):
-            group = batches[start : start + GROUP]
+        for start in range(0, len(batches), self.group):
+            group = batches[start : start + self.group]
             if (td, group.shape) not in self._groups:
                 self._groups[td, group.shape] = self._device.static(partial(self._update_group, td=td), self.online)
             self._last = self._groups[td, group.shape](pack(group))
@@ -116,22 +117,23 @@ class Learner:
     def loss(self, obs: Tensor, batch: Columns, target: Tensor | None) -> tuple[Tensor, Tensor]:
         """Thesis §4.1's hybrid loss, and the outputs. Rows past `batch_size` are for the added terms alone."""
         size = self._settings.batch_size
-        q = self.online.outputs(self.online.prepare(obs, batch["shift"] if self._settings.shift else None))
+        q = self.online.outputs(self.online.prepare(obs))
         parts = [term(q, batch, self.online.unit).sum() for term in self.terms]
         if target is not None:
-            own_q = q[:size] if len(q) > size else q
-            action = batch["action"][:size]
-            if self._settings.advantage:
-                target = target - self._settings.advantage * losses.shortfall(own_q.detach(), action)
-            parts.append(batch["weight"][:size].dot(losses.td_loss(own_q, action, target)))
+            own_q, action, weight = (
+                rows[:size] if len(q) > size else rows for rows in (q, batch["action"], batch["weight"])
+            )
+            parts.append(weight.dot(losses.td_loss(own_q, action, target)))
         return sum(parts[1:], parts[0]) / size, q
 
     def _update_group(self, packed: Tensor, td: bool) -> Tensor:
         columns = unpack(packed, self.rows)
         targets: Sequence[Tensor | None] = self._group_targets(columns) if td else [None] * len(packed)
         is_own = isinstance(self.online, OwnNetwork)
-        for index, target in enumerate(targets):
-            batch = {name: column[index] for name, column in columns.items()}
+        # Unbinding makes every minibatch's columns in one call each.
+        batches = zip(*(column.unbind() for column in columns.values()), strict=True)
+        for batch_columns, target in zip(batches, targets, strict=True):
+            batch = dict(zip(columns, batch_columns, strict=True))
             # Dropout and BatchNorm act only here, never in targets or in play.
             if is_own:
                 self.online.train()

@@ -113,7 +113,7 @@ class Loop:
         for one in self.teaching:
             one.begin_round(self.step, after, self._log)
         # Drawn now, while a GPU is still busy with the last round's updates.
-        count = due(max(self.step, min(self._learns_from, after)), after, settings.update_every)
+        count = self._updates_due(after)
         self._minibatches = self.draw_minibatches(count) if count and len(self.replay) else None
         q = self._policy(obs)
         if not np.isfinite(q).all():
@@ -122,6 +122,16 @@ class Loop:
         for one in self.teaching:
             one.steer(self._choice)
         return self._choice.actions, self._choice.explored
+
+    def _updates_due(self, after: int) -> int:
+        """In the round that ends at step `after`. Small updates wait until they make a whole group."""
+        settings = self.settings
+        rounds = self.learner.group * settings.update_every // settings.lanes if self.learner.is_vectors else 1
+        period = max(1, rounds) * settings.lanes
+        if after % period and after < settings.steps:
+            return 0
+        since = (after - 1) // period * period
+        return due(max(since, min(self._learns_from, after)), after, settings.update_every)
 
     def _learn(self) -> None:
         """The updates that fall due run while the emulator steps."""

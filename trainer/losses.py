@@ -16,11 +16,6 @@ def td_target(n_step_return: Tensor, discount: Tensor, next_q: Tensor, next_targ
     return n_step_return + discount * chosen(next_target_q, next_q.argmax(1))
 
 
-def shortfall(q: Tensor, action: Tensor) -> Tensor:
-    """max Q − Q(s, a). Taking a share of it off a target widens the gaps between actions: advantage learning."""
-    return q.amax(1) - chosen(q, action)
-
-
 def td_loss(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
     """Thesis Eq. 3; with the teacher's value as the target, ARM's Eq. 1. No derivative flows through the target.
 

@@ -35,8 +35,8 @@ class Trainable(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return self.outputs(self.prepare(obs)) * self.unit
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
-        """The part of the work that copies of this network can share. Our networks move images by `shifts`."""
+    def prepare(self, obs: Tensor) -> list[Tensor]:
+        """The part of the work that copies of this network can share."""
         raise NotImplementedError
 
     def outputs(self, prepared: list[Tensor]) -> Tensor:
@@ -62,9 +62,9 @@ class QNetwork(Trainable):
         self.norm = nn.LayerNorm(width) if architecture.layer_norm else nn.Identity()
         self.head = nn.Linear(width, task.actions + architecture.dueling)
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
+    def prepare(self, obs: Tensor) -> list[Tensor]:
         parts = zip(self.encoders, self._parts(obs), strict=True)
-        return [encoder.prepare(part, shifts) for encoder, part in parts]  # type: ignore[operator]
+        return [encoder.prepare(part) for encoder, part in parts]  # type: ignore[operator]
 
     def outputs(self, prepared: list[Tensor]) -> Tensor:
         out = self.head(self.activations(prepared))
@@ -73,7 +73,7 @@ class QNetwork(Trainable):
     def activations(self, prepared: list[Tensor]) -> Tensor:
         """The hidden layer, [B, width]."""
         features = [encoder(part) for encoder, part in zip(self.encoders, prepared, strict=True)]
-        return self.norm(self.hidden(torch.cat(features, 1) if features[1:] else features[0])).relu()
+        return self.norm(self.hidden(torch.cat(features, 1) if features[1:] else features[0])).relu_()
 
     @torch.no_grad()
     def calibrate(self, obs: Tensor) -> None:
@@ -136,7 +136,7 @@ class OwnNetwork(Trainable):
                 return names
         return []
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> list[Tensor]:
+    def prepare(self, obs: Tensor) -> list[Tensor]:
         return [obs.float() if self.takes_floats else obs]
 
     def outputs(self, prepared: list[Tensor]) -> Tensor:

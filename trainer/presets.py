@@ -30,10 +30,11 @@ FAMILIES: dict[str, Layer] = {
         **_SMALL,
         "steps": 100_000,
         "update_every": 4,
-        "sync_every": 250,
+        "sync_every": 128,
         "warmup_steps": 1000,
         "cut_returns": True,
-        "epsilon": ((0, 1.0), (20_000, 0.01)),
+        "holding_lanes": 0.25,
+        "epsilon": ((0, 1.0), (10_000, 0.05), (60_000, 0.01)),
         "snapshot_every": 10_000,
     },
 }
@@ -53,8 +54,6 @@ PRESETS: dict[str, Layer] = {
         "dueling": False,
         "standardise": False,
         "average": 0.0,
-        "advantage": 0.0,
-        "shift": 0,
         "holding_lanes": 0.0,
         "cut_returns": False,
         "n_step": 1,
@@ -131,6 +130,12 @@ METHODS: dict[str, Layer] = {
         "share": ((0, 0.5), (200_000, 0.1)),
     },
 }
+# It goes on at a lower rate than a new learner's, which would shake off what it has studied.
+_TUTOR_BY_FAMILY: dict[str, Layer] = {
+    "image": {"learning_rate": 1e-4},
+    "grid": {"learning_rate": 3e-4, "final_rate": 0.3, "offline_updates": 10_000},
+    "vector": {"learning_rate": 2e-4, "final_rate": 0.3, "offline_updates": 15_000, "holding_lanes": 0.0},
+}
 # Labels that are not the student's own kind of value say only which actions are better. Values then come from TD.
 _PREFERENCES: Layer = {"label_weight": 0.0, "kl_weight": 1.0, "offline_td": True, "sharpness": 0.3, "share": 0.5}
 _WITHOUT_LABELS: Layer = {**METHODS["dqfd"], "imitate": "actions"}
@@ -187,13 +192,14 @@ def student_settings(
         base |= curriculum.manifest.returns.model_dump()
     if method == "none":
         return Settings.checked({**base, **own, **ALONE})
-    settings = Settings.checked({**base, **METHODS[method], **own, "method": method})
+    base |= {**METHODS[method], **(_TUTOR_BY_FAMILY[kind_of(task)] if method == "tutor" else {})}
+    settings = Settings.checked({**base, **own, "method": method})
     if method != "tutor" or not curriculum:
         return settings
     fitted = _fitted_to(curriculum, settings)
     if as_teacher:
         fitted = {name: value for name, value in fitted.items() if name != "steps"}
-    return Settings.checked({**base, **METHODS[method], **fitted, **own, "method": method})
+    return Settings.checked({**base, **fitted, **own, "method": method})
 
 
 def _fitted_to(curriculum: Curriculum, settings: Settings) -> Layer:

@@ -30,13 +30,11 @@ class Learning(Frozen):
     dueling: bool = Field(True, description="Q as a value plus centred advantages")
     standardise: bool = Field(True, description="Centre and scale inputs by the first steps that are learned from")
     scale_values: bool = Field(False, description="Learn values in units of their own running size")
-    shift: int = Field(0, ge=0, le=8, description="Move each image that is learned from by up to this many pixels")
     precision: Literal["fast", "float32"] = Field("fast", description="`fast` is bfloat16 where it is native")
     batch_size: int = Field(32, ge=1, description="Steps in a minibatch")
     update_every: int = Field(4, ge=1, description="Steps between updates")
     sync_every: int = Field(1000, ge=1, description="Steps between copies to the target network")
     double: bool = Field(True, description="The online network picks the action that the target network values")
-    advantage: float = Field(0.0, ge=0, lt=1, description="Lower each target by this share of its action's shortfall")
     warmup_steps: int = Field(5000, ge=0, description="Steps before the first online update")
     replay_size: int = Field(100_000, ge=1, description="Frames in the replay")
     learning_rate: Schedule = Field(((0, 2.5e-4),), description="Adam's step size")
@@ -66,7 +64,7 @@ class Scoring(Frozen):
     labeller: Literal["teacher", "auto", "best"] = Field("teacher", description="Whose outputs become the labels")
     labeller_games: int = Field(32, ge=1, description="Games that each candidate for that plays")
     labeller_sync: int = Field(100, ge=1, description="Updates between the offline candidate's target copies")
-    labeller_passes: float = Field(8.0, gt=0, description="How often the offline candidate draws each recorded step")
+    labeller_passes: float = Field(4.0, gt=0, description="How often the offline candidate draws each recorded step")
 
 
 class Teaching(Frozen):

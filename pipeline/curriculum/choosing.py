@@ -21,7 +21,7 @@ from ...trainer.settings import Settings
 from ...trainer.teaching.course import label_temperature
 from ...trainer.teaching.lessons import label_term
 
-CHOICES = ("loss", "gap", "progress", "coverage", "random")
+CHOICES = ("gap", "loss", "progress", "coverage", "random")
 CANDIDATE_BYTES = 10**9
 MOST_CANDIDATES = 100_000
 # Distances are taken between random projections of this size.
@@ -31,6 +31,8 @@ LOGIT_STEP = 0.5
 LOGIT_DEPTH = 6
 # Under `loss`, the states grow by this factor between one look at the trial student and the next.
 GROWTH = 1.3
+# The power of its worth in a state's chance of being drawn.
+GREED = 4
 FIRST_STATES = 100
 UPDATES_A_LOOK = 400
 
@@ -105,8 +107,8 @@ class Selection:
 
     def _grow(self, count: int) -> None:
         """Drawn in proportion, not greedily: the very worst states are mostly freaks."""
-        worth = self._worth()
-        merit = ((worth + 1e-3 * worth.mean() + 1e-30) / self._rng.exponential(size=len(worth))).astype(np.float32)
+        worth = self._worth().astype(float) ** GREED
+        merit = (worth / (worth.mean() or 1) + 1e-3) / self._rng.exponential(size=len(worth))
         while len(self._order) < min(count, len(merit)):
             self._poll()
             chosen = int(np.where(self._is_free, merit * self._distance if self._order else merit, -1).argmax())

@@ -14,6 +14,7 @@ from torch import nn
 from ...datasets.architecture import Gives
 from ...datasets.catalogue import open_stored
 from ...datasets.clock import value_at
+from ...datasets.curriculum import Curriculum
 from ...datasets.errors import TutelageError
 from ...datasets.files import MAX_FILE_BYTES
 from ...datasets.history import Cost, History, TrainingManifest
@@ -36,7 +37,7 @@ from ..curriculum.functions import LiveFunction
 from ..display import Outcome
 from ..execution.context import Context, Update
 from ..options import Options, split_network
-from ..results import Made, Scored, summary
+from ..results import Scored, summary
 from ..score import publish
 from ..workspace import Workspace
 from . import agents, sb3_agents
@@ -98,7 +99,9 @@ def import_agent(
 
 
 def _is_ours(source: Any) -> bool:
-    return isinstance(source, Made) or (isinstance(source, str | os.PathLike) and as_store(source).exists(MANIFEST))
+    return isinstance(source, History | Curriculum) or (
+        isinstance(source, str | os.PathLike) and as_store(source).exists(MANIFEST)
+    )
 
 
 def _names_a_function(text: str) -> bool:

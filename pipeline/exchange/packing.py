@@ -27,6 +27,7 @@ from ...datasets.task import Task
 from ..display import Outcome
 from .card import CARD, terms_of, with_terms, write_card
 
+TRIAL_OPTIONS = {"env", "env_kwargs", "wrappers", "seed", "device"}
 DEFAULT_DIGEST_SIZE = "100kB"
 
 Read = Callable[[File], bytes]
@@ -53,6 +54,8 @@ def pack(
     limit = (
         parse_size(DEFAULT_DIGEST_SIZE if max_size is None else max_size) if digest or max_size is not None else None
     )
+    for name in options.keys() - TRIAL_OPTIONS:
+        raise TutelageError(f"pack has no option {name!r}")
     if choice and not digest:
         raise TutelageError("--choice says how a digest's states are chosen; add --digest")
     as_file = target.name.lower().endswith(PACKED)

@@ -38,7 +38,7 @@ def was_normalised(about: dict[str, Any], maker: Maker, file: Path | None) -> bo
 
 
 def _numbers_in(described: dict[str, Any], maker: Maker) -> np.ndarray | None:
-    """[lanes, values], from the one long string of bytes in an array's pickle. That is read, and nothing in it is run."""
+    """[lanes, values], from the one long string of bytes in an array's pickle, which is read and never run."""
     task = maker.task
     if task.flattened or np.dtype(task.dtype).kind != "f":
         return None

@@ -70,7 +70,8 @@ def test_another_historys_manifest_is_named(root):
 @pytest.mark.parametrize("part", ["shards", "labels", "scores", "teacher", "manifest"])
 def test_scoring_again_rewrites_only_what_was_damaged(root, part):
     (folder,) = root.glob("*/curricula/teachers-*")
-    sound, identity = files_in(folder), open_curriculum(folder).identity
+    sound = files_in(folder)
+    identity = open_curriculum(folder).identity
     victim = next(name for name in sound if name.startswith(part))
     flip(folder / victim, None)
     written = {name: (folder / name).stat().st_mtime_ns for name in sound}

@@ -154,7 +154,8 @@ def test_a_new_licence_does_not_hide_the_old(packed):
 @pytest.mark.parametrize("name", ["out.zip", "out", "{bucket}/out.zip"])
 def test_of_two_packs_to_one_name_one_is_refused(curriculum, name, request):
     name = name.format(bucket=request.getfixturevalue("bucket") if "{" in name else "")
-    both, write = threading.Barrier(2), store.Store.write
+    both = threading.Barrier(2)
+    write = store.Store.write
     first_writes = set()
 
     def together(*given, **named):
@@ -207,7 +208,8 @@ def test_verify_covers_a_roots_packs_and_its_latest_but_passes_other_zips(root, 
 
 
 def test_a_run_can_be_read_at_any_moment_of_its_training():
-    opened, checkpoint = [], Journal.checkpoint
+    opened = []
+    checkpoint = Journal.checkpoint
 
     def and_read(journal, *given, **named):
         checkpoint(journal, *given, **named)

@@ -61,7 +61,8 @@ def test_a_batch_is_consistent_with_the_game(curriculum):
 
 @pytest.mark.parametrize("stage", ["matched", "best", "random", "all"])
 def test_a_restored_sampler_goes_on_identically(curriculum, stage):
-    first, second = curriculum.sampler(1, stage=stage), curriculum.sampler(2, stage=stage)
+    first = curriculum.sampler(1, stage=stage)
+    second = curriculum.sampler(2, stage=stage)
     for score in (-1, 1, 1):
         first.report(score)
         first.sample(8)
@@ -74,7 +75,8 @@ def test_a_restored_sampler_goes_on_identically(curriculum, stage):
 def test_the_rules_hold_the_windows_that_they_name(curriculum):
     held = {}
     for rule in ("best", "random", "all"):
-        sampler, held[rule] = curriculum.sampler(stage=rule), set()
+        sampler = curriculum.sampler(stage=rule)
+        held[rule] = set()
         for _ in range(60):
             sampler.report(-1)
             held[rule].update(sampler.windows)

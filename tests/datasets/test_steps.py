@@ -35,7 +35,8 @@ def write_history(path, rounds, lanes, seed=0):
 @pytest.mark.parametrize("lanes", [1, 3, 8])
 def test_any_range_of_transitions_equals_what_was_played(tmp_path, lanes):
     history, truth = write_history(tmp_path, 40, lanes, seed=lanes)
-    flat, rng = [step for row in truth for step in row], np.random.default_rng(0)
+    flat = [step for row in truth for step in row]
+    rng = np.random.default_rng(0)
     ranges = [(0, len(flat)), *(sorted(rng.choice(len(flat) + 1, 2, replace=False).tolist()) for _ in range(10))]
     for start, stop in ranges:
         batch = history.transitions(start, stop)
@@ -70,7 +71,8 @@ def test_replay_serves_true_recent_steps_as_its_ring_wraps(lanes, n_step):
     )
     pool = FramePool(SPELL, settings.replay_size + 11, Device("cpu"))
     pool.reserve(11)
-    replay, rng = Replay(SPELL, settings, pool), np.random.default_rng(0)
+    replay = Replay(SPELL, settings, pool)
+    rng = np.random.default_rng(0)
     played, truth = spelled(120, lanes)
     place = {tuple(step["obs"][-1]): (t, lane) for t, row in enumerate(truth) for lane, step in enumerate(row)}
     for now, one in enumerate(played):

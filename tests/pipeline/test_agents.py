@@ -1,5 +1,6 @@
 """Agents in and out, each against its own library's outputs on the same observations."""
 
+import itertools
 import json
 import pickle
 import zipfile
@@ -173,13 +174,14 @@ def test_a_zoo_folder_names_its_environment_and_what_was_done_to_it():
 
 def test_cleanrls_dqn_and_c51_import_and_other_bare_weights_do_not():
     def dense(*sizes):
-        layers = [part for pair in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(*pair), nn.ReLU())]
+        layers = [part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
         return nn.Sequential(*layers[:-1])
 
     def state_of(network):
         return nn.ModuleDict({"network": network}).state_dict()
 
-    c51, atoms = dense(4, 120, 84, 2 * 11), torch.linspace(-5, 20, 11)
+    c51 = dense(4, 120, 84, 2 * 11)
+    atoms = torch.linspace(-5, 20, 11)
     torch.save({"model_weights": state_of(c51) | {"atoms": atoms}, "args": {"n_atoms": 11}}, "c51.cleanrl_model")
     curriculum = tutelage.import_agent("c51.cleanrl_model", "CartPole-v1", **BRIEF)
     assert_labels_are(

@@ -39,7 +39,8 @@ own = {"warmup_steps": 100, "final_games": 8, "batch_size": 16, "network": facto
 teachers = tutelage.record(Lamp, env_kwargs={"pay": 2}, teachers=2, steps=STEPS, **own)
 curriculum = tutelage.score(teachers, labeller="teacher")
 (student,) = tutelage.train_student(curriculum, steps=0, offline_updates=100, **own)
-print(json.dumps({"rows": rows, "pid": os.getpid(), "mean": tutelage.evaluate(student).mean, "steps": teachers[0].steps}))
+mean = tutelage.evaluate(student).mean
+print(json.dumps({"rows": rows, "pid": os.getpid(), "mean": mean, "steps": teachers[0].steps}))
 """
 
 
@@ -74,9 +75,11 @@ def test_results_stand_for_paths_and_carry_their_code(root):
 def test_an_agent_acts_on_one_observation_or_a_batch(shared_root):
     agent = tutelage.load_agent(shared_root / "catch-v0/teachers/teacher-0")
     with agent.make_env() as env:
-        seen, total = [], 0
+        seen = []
+        total = 0
         for seed in range(10):
-            obs, over = env.reset(seed=seed)[0], False
+            obs = env.reset(seed=seed)[0]
+            over = False
             while not over:
                 seen.append(obs)
                 obs, reward, over, _, _ = env.step(agent.act(obs))

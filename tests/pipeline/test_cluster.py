@@ -61,7 +61,8 @@ def test_on_the_users_cluster_a_gpu_takes_no_more_runs_than_its_limit_and_they_s
 
 
 def test_the_codes_fingerprint_sees_into_subfolders():
-    read, target = Path.read_bytes, "fast_layers.py"
+    read = Path.read_bytes
+    target = "fast_layers.py"
     with mock.patch.object(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == target)):
         changed = machine.code_version.__wrapped__()
     assert changed != machine.code_version()
@@ -109,7 +110,8 @@ def test_a_scoring_task_that_runs_twice_writes_the_same_files(root):
     histories = [open_history(path) for path in sorted(root.glob("*/teachers/*"))]
     teachers = [Taken(one, Blueprint(one.task, one.manifest.architecture)) for one in histories]
     job = Builder(Store("first"), teachers, Settings(), "default").jobs[0]
-    first, files = make_window(job, Context("cpu", 1)), files_in("first")
+    first = make_window(job, Context("cpu", 1))
+    files = files_in("first")
     second = make_window(job, Context("cpu", 1))
     assert first[:2] == second[:2] and files_in("first") == files and first.computed > second.computed == 0
 
@@ -144,7 +146,8 @@ def scheduler_with_workers(folder):
 
 
 def test_workers_that_share_only_s3_make_the_same_curriculum_however_many_survive(bucket, tmp_path, monkeypatch):
-    fs, root = s3fs.S3FileSystem(use_listings_cache=False), f"{bucket}/runs"
+    fs = s3fs.S3FileSystem(use_listings_cache=False)
+    root = f"{bucket}/runs"
 
     def score_afresh():
         for name in ("cache", "curricula"):

@@ -41,7 +41,8 @@ def test_compare_counts_runs_that_never_arrive_and_reuses_finished_ones(root):
 
 def write_study(arms):
     teacher = "\n".join(f"{name} = {json.dumps(value)}" for name, value in SMALL.items())
-    head = f'games = ["{CATCH}"]\nteachers = 3\nseeds = 1\n[teacher]\n{teacher}\n[settings]\nsteps = 80\neval_every = 40\nlabeller = "teacher"\n'
+    head = f'games = ["{CATCH}"]\nteachers = 3\nseeds = 1\n[teacher]\n{teacher}\n'
+    head += '[settings]\nsteps = 80\neval_every = 40\nlabeller = "teacher"\n'
     Path("study.toml").write_text(head + arms)
 
 

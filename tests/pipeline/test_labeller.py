@@ -14,7 +14,7 @@ def test_a_new_network_of_random_teachers_steps_wins_and_gives_the_labels():
     labeller = curriculum.labeller
     assert list(labeller.trials)[1:] == ["ensemble", "offline TD"] and labeller.name == "offline TD"
     assert labeller.score > 0.8 and labeller.teacher_score < 0.2
-    assert labeller.cost.updates == 8 * 4800 // 32 and labeller.steps == 5 * 32 * 5
+    assert labeller.cost.updates == 4 * 4800 // 32 and labeller.steps == 5 * 32 * 5
     batch = curriculum.sampler().sample(50)
     np.testing.assert_allclose(batch.teacher_q, tutelage.load_agent(curriculum).q_values(batch.obs), atol=0.05)
     (student,) = tutelage.train_student(curriculum, steps=0, offline_updates=200)

@@ -32,7 +32,9 @@ class Witness(gym.Wrapper):
 
     def __init__(self, env):
         super().__init__(env)
-        self.steps, self.scores, self.total = [], [], 0
+        self.steps = []
+        self.scores = []
+        self.total = 0
 
     def step(self, action):
         obs, reward, terminated, truncated, info = self.env.step(action)
@@ -141,8 +143,10 @@ def test_ctrl_c_keeps_every_step_and_learning_again_adds_to_them():
                 signal.raise_signal(signal.SIGINT)
             return super().step(action)
 
-    witness, before = Keyboard(gym.make("CartPole-v1")), signal.signal(signal.SIGINT, signal.default_int_handler)
-    model, callback = DQN("MlpPolicy", witness, seed=0), RecorderCallback("recorded", "CartPole-v1")
+    witness = Keyboard(gym.make("CartPole-v1"))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    model = DQN("MlpPolicy", witness, seed=0)
+    callback = RecorderCallback("recorded", "CartPole-v1")
     with pytest.raises(KeyboardInterrupt):
         model.learn(1000, callback=callback)
     assert (open_history("recorded").steps, open_history("recorded").manifest.finished) == (130, False)
@@ -187,7 +191,8 @@ def test_an_agent_with_no_network_is_matched_and_sampled_uniformly():
 
 
 def test_a_crash_keeps_its_steps_but_is_no_finished_teacher_until_its_owner_says_so():
-    path, env = "runs/cartpole-v1/teachers/mine", gym.make("CartPole-v1")
+    path = "runs/cartpole-v1/teachers/mine"
+    env = gym.make("CartPole-v1")
     with pytest.raises(FloatingPointError), Recorder(path, env) as recorder:
         play_into(recorder, env, 90)
         raise FloatingPointError
@@ -287,7 +292,8 @@ def test_the_recorder_refuses_a_step_that_cannot_be_right(change, cause):
 
 
 def test_finishing_clears_a_killed_writers_leftovers_and_no_file_of_the_users():
-    own, leftover = Path("checkpoints/model-100.parquet"), Path("checkpoints/state-0123456789ab.zarr.zip")
+    own = Path("checkpoints/model-100.parquet")
+    leftover = Path("checkpoints/state-0123456789ab.zarr.zip")
     own.parent.mkdir(), own.touch(), leftover.touch()
     with Recorder(".", SPELL) as recorder:
         recorder.add(np.zeros((4, 3)), 0, 0, np.zeros((4, 3)), True, False)

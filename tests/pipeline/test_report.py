@@ -27,7 +27,8 @@ def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
     (page_path,) = cli("report", root)["paths"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=NO_BACKGROUND).new_page()
-        trouble, requests = [], []
+        trouble = []
+        requests = []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda message: trouble.append(message))
         page.on("request", lambda request: requests.append(request.url))
@@ -122,7 +123,8 @@ def test_the_pages_statements_are_those_of_the_data(root, curriculum, monkeypatc
         method: [open_history(path).manifest.evaluation for path in root.glob(f"*/students/{method}-*")]
         for method in ("tutor", "none")
     }
-    mean, lead = np.mean(finals["tutor"]), np.mean(finals["tutor"]) - np.mean(finals["none"])
+    mean = np.mean(finals["tutor"])
+    lead = np.mean(finals["tutor"]) - np.mean(finals["none"])
     low, high = stats.ttest_ind(finals["tutor"], finals["none"], equal_var=False).confidence_interval()
     assert f"tutor ended highest, at a score of {mean:.4g} (the mean of 3 seeds)" in page
     assert f"It is {lead:.4g} ahead of none (95% interval {low:.4g} to {high:.4g}" in page

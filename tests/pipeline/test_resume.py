@@ -28,7 +28,8 @@ TASK = task_named(CATCH)
 def train_until(job, step, monkeypatch):
     """Stop at that step. Returns the loop as it was then."""
     monkeypatch.setattr(tasks, "POLL_SECONDS", 0)
-    made, loop = [], training.Loop
+    made = []
+    loop = training.Loop
     spy = mock.patch.object(training, "Loop", lambda *given: made.append(loop(*given)) or made[0])
     with spy, pytest.raises(tasks.StoppedError):
         train(job, tasks.Context("cpu", 1, should_stop=lambda: made[0].step >= step))
@@ -94,7 +95,8 @@ def test_a_second_command_cannot_write_the_same_history(tmp_path):
 
 def test_on_an_object_store_the_second_writer_stops(bucket):
     manifest = TrainingManifest(kind="history", task=TASK, lanes=1)
-    first, second = Journal(Store(bucket), manifest), Journal(Store(bucket), manifest)
+    first = Journal(Store(bucket), manifest)
+    second = Journal(Store(bucket), manifest)
     first.finish(level=1.0)
     with pytest.raises(TutelageError, match="another command is writing"):
         second.finish(level=2.0)

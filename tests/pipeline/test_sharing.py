@@ -21,7 +21,8 @@ from tutelage.datasets.store import Store
 
 
 def batches(location):
-    sampler, drawn = open_curriculum(location).sampler(seed=4), []
+    sampler = open_curriculum(location).sampler(seed=4)
+    drawn = []
     for score in (-1, 1, 1, 1):
         drawn.append(sampler.sample(16, step=500_000))
         sampler.report(score)
@@ -36,7 +37,8 @@ def test_a_packed_curriculum_teaches_alike_from_anywhere(root, curriculum, reque
     shutil.rmtree(root)
     if place.startswith("http"):
         server = request.getfixturevalue("server")
-        server.ranges, location = place == "http", f"{server.url}/{location}"
+        server.ranges = place == "http"
+        location = f"{server.url}/{location}"
     np.testing.assert_equal(batches(location), batches(curriculum.name))
     assert cli("verify", location)["verified"]
     made = cli("train-student", "--curriculum", location, *small("elsewhere", steps=80, offline_updates=300))

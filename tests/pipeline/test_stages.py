@@ -44,7 +44,9 @@ class LiveTeacher:
         return np.arange(start, start + 400)
 
     def score(self, match, owner, row, n_step, gamma=0.99):
-        steps, network, target = owner.steps, self.networks[match], 0.0
+        steps = owner.steps
+        network = self.networks[match]
+        target = 0.0
         for k in range(n_step):
             at = row + 8 * k
             target += gamma**k * steps.reward[at]
@@ -67,7 +69,8 @@ def test_a_curriculum_serves_what_live_algorithm_3_would_at_every_level(root, co
     exact = small(root, precision="float32")
     curriculum = open_curriculum(cli("score", "--teachers", count, "--lead", lead, *exact)["paths"][0])
     teachers = [LiveTeacher(root / f"catch-v0/teachers/teacher-{i}") for i in range(count)]
-    sampler, seen = curriculum.sampler(), set()
+    sampler = curriculum.sampler()
+    seen = set()
     for level in np.arange(-1.25, 1.25, 1 / 32):
         for _ in range(32):
             sampler.report(level)
@@ -117,7 +120,8 @@ def test_the_thesis_window_holds_as_many_steps_as_eleven_games(root):
 
 def test_another_lead_or_teacher_computes_only_the_new_pairs(root):
     assert cli("score", *small(root))["scores_computed"] == 0
-    fewer, other = cli("score", "--teachers", 2, *small(root)), cli("score", "--lead", 1, *small(root))
+    fewer = cli("score", "--teachers", 2, *small(root))
+    other = cli("score", "--lead", 1, *small(root))
     assert fewer["scores_computed"] < fewer["scores"] / 2
     assert 0 < other["scores_computed"] < other["scores"]
     assert len(list(root.glob("*/curricula/teachers-*"))) == 3

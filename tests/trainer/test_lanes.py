@@ -39,7 +39,8 @@ def test_a_game_is_found_however_it_is_typed(typed, name):
 
 
 def test_the_logged_score_is_a_plain_emulators_raw_total_over_all_lives():
-    played, scoreboard = play(maker_of("space_invaders", noop_max=0), 1200, count=1), Scoreboard(1)
+    played = play(maker_of("space_invaders", noop_max=0), 1200, count=1)
+    scoreboard = Scoreboard(1)
     first = next(game for t, one in enumerate(played) for game in scoreboard.add(one.steps, t))
     steps = np.concatenate([one.steps for one in played[: first.length]])
 
@@ -81,7 +82,8 @@ def test_a_truncated_gymnasium_step_has_its_own_next_observation_and_a_terminal_
     maker = maker_of("ShortLengths-v0")
     strip = Strip.of_rounds(maker.task, play(maker, 9, count=8))
     flat = strip.steps.reshape(-1)
-    next_obs, discount = strip.frames[flat["frame"] + 1, 0], strip.returns(len(flat), HALVING).discount
+    next_obs = strip.frames[flat["frame"] + 1, 0]
+    discount = strip.returns(len(flat), HALVING).discount
     assert set(next_obs[flat["truncated"]]) == {4} and set(discount[flat["truncated"]]) == {0.5}
     assert set(next_obs[flat["terminated"]]) == {1} and set(discount[flat["terminated"]]) == {0}
 

@@ -68,7 +68,8 @@ def test_every_method_learns_catch_with_a_smaller_network(root, method):
 
 def test_a_student_moves_through_the_stages_as_its_level_says(root, curriculum):
     run = open_history(cli("train-student", "--method", "progress", *small(root))["paths"][0])
-    games, matches = run.episodes.to_pylist(), run.table("matches").to_pylist()
+    games = run.episodes.to_pylist()
+    matches = run.table("matches").to_pylist()
     assert (matches[0]["level"], matches[0]["stage"]) == (None, 0)
     for match in matches[1:]:
         assert match["level"] == np.mean([game["score"] for game in games if game["end_step"] <= match["step"]][-32:])
@@ -108,7 +109,8 @@ def test_how_often_we_evaluate_or_checkpoint_changes_nothing_that_is_learned(cur
 @pytest.mark.parametrize("updates", [18, 200])
 def test_offline_updates_see_every_window_though_few_are_held(curriculum, updates):
     loop = student(curriculum, "tutor", offline_updates=updates, held_bytes=0, max_teachers=2, steps=0)
-    seen, draw = set(), Lessons.draw
+    seen = set()
+    draw = Lessons.draw
     with mock.patch.object(
         Lessons, "draw", lambda *given, **named: seen.update(given[0].sampler.windows) or draw(*given, **named)
     ):

@@ -22,7 +22,8 @@ from tutelage.trainer.teaching.lessons import label_term, margin_term, teacher_w
 
 def test_td_loss_picks_with_the_online_network_and_values_with_the_target():
     q = tensor([[9.0, 1.0], [2.0, 9.0]], requires_grad=True)
-    online, target = tensor([[0.0, 5.0], [5.0, 0.0]]), tensor([[70.0, 4.0], [80.0, 90.0]], requires_grad=True)
+    online = tensor([[0.0, 5.0], [5.0, 0.0]])
+    target = tensor([[70.0, 4.0], [80.0, 90.0]], requires_grad=True)
     loss = losses.td_loss(q, tensor([1, 0]), losses.td_target(tensor([1.0, -1.0]), tensor([0.5, 0.0]), online, target))
     assert loss.tolist() == [(1 - (1 + 0.5 * 4)) ** 2, (2 + 1) ** 2]
     loss.sum().backward()
@@ -32,10 +33,6 @@ def test_td_loss_picks_with_the_online_network_and_values_with_the_target():
 def test_margin_loss_is_zero_only_when_the_teachers_action_leads_by_the_margin():
     q = tensor([[1.0, 2.0, 0.0], [3.0, 2.5, 0.0], [3.0, 2.0, 0.0]])
     assert losses.margin_loss(q, tensor([0, 0, 0]), 0.8).tolist() == pytest.approx([1.8, 0.3, 0])
-
-
-def test_the_shortfall_is_the_distance_to_the_best_action():
-    assert losses.shortfall(tensor([[9.0, 1.0], [9.0, 1.0]]), tensor([1, 0])).tolist() == [8, 0]
 
 
 def test_label_loss_averages_over_actions():
@@ -58,7 +55,8 @@ def test_kl_loss_goes_from_teacher_to_student():
     ],
 )
 def test_the_learner_adds_up_the_hybrid_loss(teaching, td, expected):
-    settings, device = Settings(batch_size=2, dueling=False, **teaching), Device("cpu")
+    settings = Settings(batch_size=2, dueling=False, **teaching)
+    device = Device("cpu")
     pool = FramePool(SPELL, 1, device)
     pool[:] = np.zeros((1, 3), np.int32)
     learner = Learner(Blueprint(SPELL, settings.architecture), settings, pool, device, seed=0)
@@ -73,8 +71,12 @@ def test_the_learner_adds_up_the_hybrid_loss(teaching, td, expected):
             network.head.bias.copy_(tensor(q))
     # Both TD errors are 2: (1 − (2 + 0.5 × 2))² and (3 − 1)², weighted by 2 and 0.5. The last two rows are advice.
     rows = np.zeros(4, row_type(SPELL))
-    rows["action"], rows["n_step_return"], rows["discount"] = [0, 1, 0, 1], [2, 1, 4, 2], [0.5, 0, 0, 0]
-    rows["weight"], rows["imitation"], rows["teacher_q"] = [2, 0.5, 1, 1], [2, 0, 0, 0], [1, 1, 0, 0, 0]
+    rows["action"] = [0, 1, 0, 1]
+    rows["n_step_return"] = [2, 1, 4, 2]
+    rows["discount"] = [0.5, 0, 0, 0]
+    rows["weight"] = [2, 0.5, 1, 1]
+    rows["imitation"] = [2, 0, 0, 0]
+    rows["teacher_q"] = [1, 1, 0, 0, 0]
     learner.update(rows[None, : 4 if "advice" in teaching else 2], learning_rate=0, td=td)
     assert learner.metrics()["loss"] == pytest.approx(expected)
 
@@ -140,7 +142,8 @@ def test_adam_moves_parameters_as_torchs_own_does():
     generator = torch.Generator().manual_seed(0)
     ours = [torch.randn(4, 3, 2, 2, generator=generator).to(memory_format=torch.channels_last), torch.ones(5)]
     theirs = [parameter.clone(memory_format=torch.contiguous_format) for parameter in ours]
-    adam, reference = Adam(ours, 1e-4), torch.optim.Adam(theirs, eps=1e-4)
+    adam = Adam(ours, 1e-4)
+    reference = torch.optim.Adam(theirs, eps=1e-4)
     for rate in (0.1, 0.03, 0.2):
         for parameter in theirs:
             parameter.grad = torch.randn(parameter.shape, generator=generator)

@@ -61,7 +61,8 @@ class Bent(gym.Env):
         if Bent.opened == most:
             raise RuntimeError("the console is busy")
         Bent.opened += 1
-        self.late, self.steps = late, 0
+        self.late = late
+        self.steps = 0
 
     def reset(self, seed=None, options=None):
         return [0, 0], {}
@@ -134,7 +135,7 @@ def test_gyms_older_conventions_work():
             return super().reset(seed=1)[0]
 
         def step(self, action):
-            obs, reward, over, _, _ = super().step(action)
+            obs, reward, *_ = super().step(action)
             return obs, reward, self.t == 4, {"TimeLimit.truncated": True}
 
     steps = np.concatenate([played.steps for played in play(maker_of(Older), 8, count=1)])

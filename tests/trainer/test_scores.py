@@ -26,7 +26,8 @@ def new_network(task, architecture, seed):
 def strip():
     maker = maker_of("pong")
     played = play(maker, 40)[28:]
-    played[3].steps["reward"], played[5].steps["life_lost"] = (1, -1), (True, False)
+    played[3].steps["reward"] = (1, -1)
+    played[5].steps["life_lost"] = (True, False)
     return Strip.of_rounds(maker.task, played)
 
 
@@ -97,7 +98,8 @@ def test_every_kind_of_array_observation_gets_a_network(shape, dtype, encoder):
     network = Device("cpu").working_copy(new_network(game, Builtin(standardise=True, encoder=encoder), 0))
     obs = torch.from_numpy(np.random.default_rng(0).integers(2, size=(5, *shape)).astype(dtype))
     network.calibrate(obs)
-    before, q = obs.clone(), network(obs)
+    before = obs.clone()
+    q = network(obs)
     assert q.shape == (5, 3) and q.std(0).min() > 0 and torch.equal(obs, before)
 
 
@@ -109,7 +111,9 @@ def test_progress_scores_by_hand():
 
 
 def test_progress_scores_take_any_model_and_refuse_the_final_one():
-    model, final, x = torch.nn.Linear(3, 1), torch.nn.Linear(3, 1), torch.eye(3)
+    model = torch.nn.Linear(3, 1)
+    final = torch.nn.Linear(3, 1)
+    x = torch.eye(3)
     params = dict(model.named_parameters())
 
     def loss(at):

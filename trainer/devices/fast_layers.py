@@ -48,8 +48,8 @@ def _speed_up_pictures(encoder: PictureEncoder, alone: bool) -> None:
 
 
 class _ChannelsLast(PictureEncoder):
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:
-        return super().prepare(obs, shifts).contiguous(memory_format=torch.channels_last)
+    def prepare(self, obs: Tensor) -> Tensor:
+        return super().prepare(obs).contiguous(memory_format=torch.channels_last)
 
 
 class _PooledChannelsLast(_ChannelsLast, PooledEncoder):
@@ -61,12 +61,11 @@ class _InBlocks(PictureEncoder):
 
     block_order: Tensor
 
-    def prepare(self, obs: Tensor, shifts: Tensor | None = None) -> Tensor:
-        x = self._arrange(self.shifted(obs, shifts))
+    def prepare(self, obs: Tensor) -> Tensor:
+        x = self._arrange(obs)
         if self.standardises:
-            centre = self.centre.byte().expand(1 if shifts is None else len(obs), *self.shape)
             # A CPU subtracts integers much faster than bfloat16.
-            x = x.short().sub_(self._arrange(self.shifted(centre, shifts)).short())
+            x = x.short().sub_(self._arrange(self.centre.byte().expand(1, *self.shape)).short())
         return x.to(self.dtype)
 
     def first_layer(self, prepared: Tensor) -> Tensor:
