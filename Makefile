@@ -8,7 +8,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-sett
 .PHONY: demo test lint bench gpu-check
 
 demo: .venv/installed
-	$(BIN)/tutelage run --preset demo
+	$(BIN)/tutelage run --preset demo --teachers 2
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

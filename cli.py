@@ -224,7 +224,11 @@ def report(**given: Any) -> None:
 @option("--weights/--no-weights", default=True, help="The labeller's weights, which only a live teacher needs.")
 @option("--max-size", metavar="10MB", help="Shorten every window until it fits.")
 @option("--digest", is_flag=True, help="Keep only the labelled states that teach most, up to --max-size.")
-@option("--choice", metavar="WAY", help="How a digest's states are chosen: gap (the default), loss, progress, coverage or random.")
+@option(
+    "--choice",
+    metavar="WAY",
+    help="How a digest's states are chosen: gap (the default), loss, progress, coverage or random.",
+)
 @option("--license", help="For the card.  [default: the source's, else CC-BY-4.0]")
 @option("--author", help="For the card.")
 @stacked(TASK, SEED, DEVICE, JSON)

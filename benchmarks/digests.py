@@ -72,7 +72,9 @@ if __name__ == "__main__":
         given.table.write_text(",".join(COLUMNS) + "\n")
     for size in given.sizes:
         for choice in given.choices:
-            if (task, choice, str(size)) not in {(row["task"], row["choice"], row["limit"]) for row in rows_of(given.table)}:
+            if (task, choice, str(size)) not in {
+                (row["task"], row["choice"], row["limit"]) for row in rows_of(given.table)
+            }:
                 with tempfile.TemporaryDirectory() as folder, given.table.open("a") as table:
                     csv.writer(table, lineterminator="\n").writerows(list(measure(given, choice, size, Path(folder))))
     if given.plot:

@@ -54,7 +54,7 @@ class Agent:
         """[A] for one observation, and [B, A] for a batch."""
         array = self._as_array(obs)
         is_batch = array.ndim > len(self.task.obs_shape)
-        with torch.no_grad():
+        with torch.inference_mode():
             q = self.module(torch.from_numpy(array if is_batch else array[None])).numpy()
         return q if is_batch else q[0]
 

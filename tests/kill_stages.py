@@ -14,14 +14,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from helpers import CATCH, SMALL, TESTS, cli, output_of, python, small
 
 from tutelage import open_curriculum, open_history
+from tutelage.trainer import presets
 
 SETTINGS = {"final_games": 0, "eval_games": 1}
 STUDENT = ["train-student", "--set", "offline_updates=200", "--set", "advice=value"]
+BRIEF_TRIAL = {"offline_updates": 300}
+CLI = f"import tutelage.cli, tutelage.trainer.presets as p; p.FROM_DIGEST |= {BRIEF_TRIAL}; tutelage.cli.main()"
 FORMAT_1 = TESTS / "fixtures/format-1-unfinished"
 
 
@@ -87,7 +91,7 @@ def start(stage, root):
     os.environ["TOY_STEP_LOG"] = str(root / "played")
     begun = STAGES[stage].begun
     before = set(root.glob(begun))
-    process = python("-m", "tutelage.cli", *STAGES[stage].words(root), start_new_session=True)
+    process = python("-c", CLI, *STAGES[stage].words(root), start_new_session=True)
     del os.environ["TOY_STEP_LOG"]
     while process.poll() is None and not set(root.glob(begun)) - before:
         time.sleep(0.005)
@@ -135,6 +139,7 @@ def check_rerun(name, root, reference):
     return is_left
 
 
+@mock.patch.dict(presets.FROM_DIGEST, BRIEF_TRIAL)
 def kill_stages(kills, seed, folder):
     """Returns, for each stage, how many of the kills found it still at work."""
     rng = random.Random(seed)

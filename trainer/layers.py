@@ -51,10 +51,11 @@ class MeanOfAtoms(nn.Module):
 
     def __init__(self, atoms: int) -> None:
         super().__init__()
+        self.count = atoms
         self.atoms = nn.Buffer(torch.zeros(atoms))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.unflatten(1, (-1, len(self.atoms))).softmax(2) * self.atoms).sum(2)
+        return (x.unflatten(1, (-1, self.count)).softmax(2) * self.atoms).sum(2)
 
 
 _OURS = {layer.__name__: layer for layer in (ChannelsFirst, Pixels, Normalise, MeanOfQuantiles, MeanOfAtoms)}

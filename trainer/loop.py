@@ -65,6 +65,7 @@ class Loop:
         self.level = Level(settings.level_games)
         self.step = 0
         self._learns_from = settings.warmup_steps
+        self._updated_to = 0  # the step up to which the updates that were due have been made
         self._policy = Policy(self.learner.online, device)
         self._explorer = Explorer(settings.lanes, self._rng, int(settings.holding_lanes * settings.lanes))
         # The kept weights, as they would be played after loading them.
@@ -130,8 +131,9 @@ class Loop:
         period = max(1, rounds) * settings.lanes
         if after % period and after < settings.steps:
             return 0
-        since = (after - 1) // period * period
-        return due(max(since, min(self._learns_from, after)), after, settings.update_every)
+        since = max(self._updated_to, min(self._learns_from, after))
+        self._updated_to = after
+        return due(since, after, settings.update_every)
 
     def _learn(self) -> None:
         """The updates that fall due run while the emulator steps."""
@@ -185,6 +187,7 @@ class Loop:
             "scores": list(self.level.scores),
             "rng": self._rng.bit_generator.state,
             "learns_from": self._learns_from,
+            "updated_to": self._updated_to,
         }
         for its_arrays, its_plain in (one.state() for one in self.teaching):
             arrays |= its_arrays
@@ -197,6 +200,7 @@ class Loop:
         self.step = plain["step"]
         self._rng.bit_generator.state = plain["rng"]
         self._learns_from = plain.get("learns_from", self._learns_from)
+        self._updated_to = plain.get("updated_to", self.step)
         self.level.scores.extend(plain["scores"])
         self.learner.restore(arrays)
         for one in self.teaching:
@@ -206,6 +210,7 @@ class Loop:
     def start_from(self, weights: Weights, step: int, cost: Cost, scores: list[float], recent: Iterable[Round]) -> None:
         """Go on after a finished run. If its steps are gone, the replay warms up again."""
         self.step = step
+        self._updated_to = step
         self._rng.bit_generator.state = self._generator(_CHOICES, step).bit_generator.state
         self.level.scores.extend(scores)
         self.learner.start_from(weights, cost.updates, cost.samples)

@@ -1,6 +1,7 @@
 """The losses, unreduced: batched tensors in, [B] out. The learner and the scorer both call these."""
 
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def chosen(q: Tensor, action: Tensor) -> Tensor:
@@ -21,7 +22,7 @@ def td_loss(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
 
     q: [B, A]. action, target: [B].
     """
-    return (chosen(q, action) - target.detach()).square()
+    return F.mse_loss(chosen(q, action), target.detach().to(q.dtype), reduction="none")
 
 
 def margin_loss(q: Tensor, action: Tensor, margin: float) -> Tensor:

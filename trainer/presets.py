@@ -24,7 +24,7 @@ _SMALL: Layer = {
     "temperature": 0.1,
 }
 FAMILIES: dict[str, Layer] = {
-    "image": {"replay_size": 100_000, "n_step": 5, "epsilon": ((0, 1.0), (30_000, 0.01))},
+    "image": {"replay_size": 100_000, "n_step": 5, "labeller_games": 8, "epsilon": ((0, 1.0), (30_000, 0.01))},
     "grid": {**_SMALL, "steps": 250_000, "lanes": 32, "update_every": 16, "replay_size": 1_000_000},
     "vector": {
         **_SMALL,
@@ -34,7 +34,8 @@ FAMILIES: dict[str, Layer] = {
         "warmup_steps": 1000,
         "cut_returns": True,
         "holding_lanes": 0.25,
-        "epsilon": ((0, 1.0), (10_000, 0.05), (60_000, 0.01)),
+        "labeller_games": 100,
+        "epsilon": ((0, 1.0), (15_000, 0.1), (60_000, 0.01)),
         "snapshot_every": 10_000,
     },
 }

@@ -10,7 +10,7 @@ from ...datasets.history import History
 from ...datasets.steps import ReturnRule
 from ...datasets.store import Location, as_store
 from ...trainer.environments.maker import options_for
-from ...trainer.presets import student_settings, teacher_settings
+from ...trainer.presets import METHODS, student_settings, teacher_settings
 from ...trainer.settings import Measuring, Settings, with_implied
 from ..display import Outcome
 from ..score import labeller_facts
@@ -77,9 +77,9 @@ def _history_facts(history: History) -> dict[str, Any]:
 
 
 def repeating_command(history: History) -> str | None:
-    """It gives each setting that is not today's default. None for what we did not train."""
+    """It gives each setting that is not today's default. None for what no command of ours trains by itself."""
     manifest = history.manifest
-    if manifest.method is None:
+    if manifest.method not in METHODS:
         return None
     teaches = manifest.kind == "history"
     preset = manifest.preset or "default"

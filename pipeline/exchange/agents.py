@@ -2,9 +2,11 @@
 
 import copy
 import io
+import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,18 @@ def of_torch_file(data: bytes, name: str, task: Task) -> Imported:
         return Imported.of_layers(task, of_cleanrl(weights, task))
     except UnknownNetworkError as reason:
         raise refusal(name, reason, loading, task) from None
+
+
+def with_its_weights(path: str, data: bytes) -> bytes:
+    """Torch's exporter puts a model's weights in a second file beside it."""
+    if not (os.path.exists(f"{path}.data") and find_spec("onnx")):
+        return data
+    import onnx
+
+    try:
+        return onnx.load(path).SerializeToString()
+    except Exception as error:
+        raise TutelageError(f"cannot read {path} with its weights: {one_line(error)}") from None
 
 
 def of_onnx(data: bytes, name: str, task: Task, sample: np.ndarray, gives: Gives | None) -> Imported:

@@ -125,6 +125,7 @@ def _of_file(store: Store, naming: Naming, gives: Gives | None) -> Found:
     naming = dataclasses.replace(naming, env=naming.env or (zoo.env if zoo else None))
     if store.name.lower().endswith(".onnx"):
         maker = _task_of(naming)
+        data = agents.with_its_weights(store.local_path, data) if store.is_local else data
         return maker, agents.of_onnx(data, store.name, maker.task, sample_observations(maker), gives)
     maker = _task_of(_as_others_play(naming))
     if sb3_agents.is_sb3_file(data):

@@ -44,9 +44,12 @@ class ZooFolder:
 
     def __init__(self, path: Path) -> None:
         self.file = _model_in(path) if path.is_dir() else path
-        configs = [*self.file.parent.glob("*/config.yml"), *self.file.parent.glob("config.yml")]
-        own = [config for config in configs if config.parent.name == self.file.stem] or configs
-        self._folder = own[0].parent if len(own) == 1 else None
+        # The best model of a run lies beside the last, and the Hub has all files in one folder.
+        others = self.file.parent.glob("*/") if self.file.stem == "best_model" else ()
+        whole = [folder for folder in (self.file.parent, *others) if (folder / "args.yml").is_file()]
+        self._folder = next(
+            (one for one in (self.file.with_suffix(""), *whole) if (one / "config.yml").is_file()), None
+        )
         self.config = self._read("config.yml")
         self.arguments = self._read("args.yml")
 

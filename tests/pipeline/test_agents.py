@@ -238,6 +238,13 @@ def test_tutor_learns_from_each_kind_of_function_recorded_with_noise(gives):
     assert student.evaluation > 0.9
 
 
+def test_an_onnx_file_as_torch_writes_it_imports_with_its_fixed_batch_and_its_second_file():
+    module = nn.Sequential(nn.Linear(4, 300), nn.Tanh(), nn.Linear(300, 2)).eval()
+    torch.onnx.export(module, (torch.zeros(1, 4),), "mine.onnx", external_data=True)
+    curriculum = tutelage.import_agent("mine.onnx", "CartPole-v1", gives="logits", **BRIEF)
+    assert_labels_are(curriculum, lambda obs: module(torch.tensor(obs)).log_softmax(1).detach(), "logits")
+
+
 def test_a_function_that_gives_nonsense_is_named():
     for function, cause in (
         (lambda obs: np.full(len(obs), 7), "one of the 3 actions"),

@@ -36,7 +36,8 @@ rows = []
 def heard(row):
     rows.append((os.getpid(), row["name"], row["step"]))
 own = {"warmup_steps": 100, "final_games": 8, "batch_size": 16, "network": factory, "on_metrics": heard}
-teachers = tutelage.record(Lamp, env_kwargs={"pay": 2}, teachers=2, steps=STEPS, **own)
+gym.register("Lamp-v0", "__main__:Lamp")
+teachers = tutelage.record("Lamp-v0", env_kwargs={"pay": 2}, teachers=2, steps=STEPS, **own)
 curriculum = tutelage.score(teachers, labeller="teacher")
 (student,) = tutelage.train_student(curriculum, steps=0, offline_updates=100, **own)
 mean = tutelage.evaluate(student).mean

@@ -69,3 +69,9 @@ def test_too_small_a_size_is_named_with_one_that_would_do(curriculum, caplog):
     least = int(str(refused.value).split()[-5].replace(",", ""))
     assert tutelage.pack(curriculum.name, "tiny.zip", digest=True, choice="gap", max_size=least + 30).trial_score < 0.8
     assert "too few to teach" in caplog.text and f"with --max-size {2 * (least + 30)} it scores" in caplog.text
+
+
+def test_the_pong_digest_comes_with_the_package():
+    shown = cli("inspect", "example:pong")
+    assert cli("verify", "example:pong")["verified"] and shown["game"] == "pong" and shown["bytes"] < 100_000
+    assert open_curriculum("example:pong").sampler().sample(2).obs.shape == (2, 4, 84, 84)

@@ -1,5 +1,7 @@
 """Choosing the labeller, and generations."""
 
+from pathlib import Path
+
 import numpy as np
 from helpers import CATCH, SMALL, cli, small
 
@@ -19,6 +21,7 @@ def test_a_new_network_of_random_teachers_steps_wins_and_gives_the_labels():
     np.testing.assert_allclose(batch.teacher_q, tutelage.load_agent(curriculum).q_values(batch.obs), atol=0.05)
     (student,) = tutelage.train_student(curriculum, steps=0, offline_updates=200)
     assert student.evaluation > 0.8
+    assert cli("inspect", *Path("runs").glob("*/labellers/*"))["updates"] == labeller.cost.updates
     other_lead = tutelage.score(teachers, labeller_sync=10, lead=1)
     assert other_lead.path != curriculum.path and other_lead.labeller == labeller
     assert tutelage.score(teachers, labeller="teacher").labeller.trials == {}

@@ -152,6 +152,9 @@ def outline(naming: Naming) -> Maker:
     fields: dict[str, Any] = {"wrappers": tuple(map(shown_name, wrappers))}
     if isinstance(found, Rom):
         return Maker(_checked(atari.describe_rom(found, naming.kwargs) | fields), naming, None, {}, wrappers)
+    if isinstance(found.entry_point, str) and found.entry_point.startswith("__main__:"):
+        # A worker's `__main__` is not the user's script.
+        found = dataclasses.replace(found, entry_point=import_typed(found.entry_point))
     limit = naming.kwargs.get("max_episode_steps") or found.max_episode_steps or TIME_LIMIT
     fields |= {
         "id": found.id,
