@@ -35,6 +35,7 @@ def tests():
         "--tb=short",
         "-p",
         "no:cacheprovider",
+        f"--basetemp={ROOT}/tests",
         HERE.parent / "tests/trainer/test_gpu.py",
         "-k",
         chosen,
@@ -55,7 +56,7 @@ def scoring():
     import speed
 
     timing.heading("Pong")
-    speed.scoring(Path(ROOT, "scoring"), steps=200_000 if ON_GPU else 4200, with_peers=False)
+    speed.scoring(Path(ROOT, "scoring"), steps=200_000 if ON_GPU else 9600, with_peers=False)
 
 
 def pong_teacher():

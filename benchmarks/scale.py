@@ -23,7 +23,7 @@ from tutelage.trainer.environments.maker import Naming, find_task
 from tutelage.trainer.networks import weights_of
 from tutelage.trainer.settings import Settings
 
-SIZES = [(1, 200_000), (1, 2_000_000), (20, 100_000)]
+SIZES = [(1, 200_000), (1, 2_000_000)]
 LANES = 500
 INTERVAL = 20_000
 

@@ -20,8 +20,8 @@ from .agent import load_agent
 from .display import Bars, Outcome
 from .execution.context import Context, Update
 from .options import whole_number
+from .roots import open_root
 from .video import animate_game
-from .workspace import open_root
 
 
 def evaluate(

@@ -7,11 +7,12 @@ from ..datasets.history import History
 from ..trainer.environments.names import Environment
 from ..trainer.presets import student_settings
 from .display import Outcome
+from .exchange.card import labeller_facts
 from .jobs import training_costs
 from .options import Options, split_network, whole_number
 from .record import task_like_earlier, teacher_jobs
 from .results import summary
-from .score import builder_for, labeller_facts, publish
+from .score import builder_for, publish
 from .train_student import Source, evaluate_command, student_jobs
 from .training import train_all
 from .workspace import Workspace

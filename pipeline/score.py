@@ -10,7 +10,6 @@ import numpy as np
 
 from ..datasets.architecture import Own
 from ..datasets.catalogue import LATEST, open_stored
-from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError, notice
 from ..datasets.history import History
 from ..datasets.manifest import MANIFEST
@@ -24,12 +23,14 @@ from ..trainer.user_code import NameOrCallable
 from .curriculum.building import Builder, Taken
 from .curriculum.labeller import offline_updates
 from .display import Outcome
+from .exchange.card import labeller_facts
 from .execution.cluster import Cluster
 from .jobs import costs
 from .options import Options, split_network, whole_number
 from .record import generation_of
 from .results import Made, Scored, naming_in, network_in
-from .workspace import Workspace, root_of
+from .roots import root_of
+from .workspace import Workspace
 
 
 def score(
@@ -105,20 +106,6 @@ def publish(workspace: Workspace, builder: Builder, cluster: Cluster, network: N
     scored.network = network
     scored.root = workspace.root
     return scored
-
-
-def labeller_facts(curriculum: Curriculum) -> dict[str, Any]:
-    labeller = curriculum.labeller
-    facts: dict[str, Any] = {"labeller": labeller.name, "gives": labeller.gives} if curriculum.has_labels else {}
-    if labeller.trials:
-        facts |= {
-            "labeller_trials": labeller.trials,
-            "labeller_score": labeller.score,
-            "best_teacher_score": labeller.teacher_score,
-            "labeller_updates": labeller.cost.updates,
-            "labeller_seconds": labeller.cost.seconds,
-        }
-    return facts
 
 
 def _finished_in(workspace: Workspace, folder: Store, count: int | None) -> list[History]:

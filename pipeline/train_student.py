@@ -23,8 +23,9 @@ from .display import Outcome
 from .jobs import TrainingJob, blueprint_for, budget_of, started, training_costs
 from .options import Options, split_network, whole_number
 from .results import Learners, Made, learned, naming_in, network_in
+from .roots import root_of
 from .training import train_all
-from .workspace import Workspace, root_of, set_aside
+from .workspace import Workspace, set_aside
 
 
 def train_student(

@@ -1,18 +1,17 @@
 """The root under which all is kept: which folder a task has there, and the commands that lead on from it."""
 
 import json
-import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from ..datasets.catalogue import KINDS, LATEST, SET_ASIDE, SHELVES
+from ..datasets.catalogue import KINDS, LATEST, SET_ASIDE
 from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError, notice
 from ..datasets.manifest import MANIFEST, identity, read_manifest
-from ..datasets.store import Store, as_store
+from ..datasets.store import Store
 from ..datasets.task import Task
 from ..trainer.environments import atari
 from ..trainer.environments.maker import Maker, Naming, options_for, outline
@@ -21,14 +20,10 @@ from ..trainer.user_code import can_be_typed
 from .execution.cluster import Cluster
 from .execution.supervision import supervised
 from .options import Options
+from .roots import DEFAULT_ROOT, open_root
 
-DEFAULT_ROOT = "runs"
 # What is typed for one stage and would mean something else in the next.
 OF_ONE_STAGE = {"steps", "epsilon", "warmup_steps", "network", "method", "lead", "dedupe", "labeller"}
-
-
-def open_root(root: Any) -> Store:
-    return as_store(root or os.environ.get("TUTELAGE_ROOT") or DEFAULT_ROOT)
 
 
 def folder_name(task: Task) -> str:
@@ -36,11 +31,6 @@ def folder_name(task: Task) -> str:
     arguments = atari.arguments_of(task) if task.family == "atari" else task.arguments
     variant = arguments, [wrapper.partition(":")[2] for wrapper in task.wrappers]
     return task.name.lower().replace("/", "-") + (f"-{identity(variant)[:6]}" if any(variant) else "")
-
-
-def root_of(store: Store) -> Store | None:
-    """The root in which a stored thing lies, if it lies in one."""
-    return store.parent.parent.parent if store.parent.folder in SHELVES else None
 
 
 class Workspace:

@@ -100,7 +100,8 @@ class PictureEncoder(Encoder):
             channels = filters
             rows = (rows - kernel) // stride + 1
             columns = (columns - kernel) // stride + 1
-        self.features = channels * rows * columns
+        self.grid = rows, columns, channels
+        self.features = math.prod(self.grid)
 
     def prepare(self, obs: Tensor) -> Tensor:
         x = obs.reshape(-1, *self.shape)

@@ -31,9 +31,11 @@ class Trainable(nn.Module):
     def __init__(self, scale_values: bool) -> None:
         super().__init__()
         self.unit = nn.Buffer(torch.ones(()), persistent=scale_values)
+        self._scales_values = scale_values
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.outputs(self.prepare(obs)) * self.unit
+        outputs = self.outputs(self.prepare(obs))
+        return outputs * self.unit if self._scales_values else outputs
 
     def prepare(self, obs: Tensor) -> list[Tensor]:
         """The part of the work that copies of this network can share."""

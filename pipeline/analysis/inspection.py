@@ -3,18 +3,13 @@
 import shlex
 from typing import Any
 
-from ...datasets.architecture import Own
 from ...datasets.catalogue import open_published
 from ...datasets.curriculum import Curriculum
 from ...datasets.history import History
-from ...datasets.steps import ReturnRule
 from ...datasets.store import Location, as_store
-from ...trainer.environments.maker import options_for
-from ...trainer.presets import METHODS, student_settings, teacher_settings
-from ...trainer.settings import Measuring, Settings, with_implied
 from ..display import Outcome
-from ..score import labeller_facts
-from ..workspace import DEFAULT_ROOT, network_option, open_root, root_of, set_options
+from ..exchange.card import labeller_facts
+from ..roots import open_root
 
 
 def inspect(path: Location | None = None, *, root: Location | None = None) -> Outcome:
@@ -65,6 +60,8 @@ def _size(stored: History | Curriculum) -> int:
 
 
 def _history_facts(history: History) -> dict[str, Any]:
+    from .repeating import repeating_command  # Only a learner's summary pays for torch.
+
     manifest = history.manifest
     facts = manifest.model_dump(include={"method", "seed", "finished", "steps", "level", "evaluation"})
     facts |= {"games": history.episodes.num_rows, **manifest.cost.model_dump()}
@@ -74,33 +71,3 @@ def _history_facts(history: History) -> dict[str, Any]:
         stored = sum(segment.strip.steps.size + segment.strip.frames.size for segment in manifest.segments)
         facts |= {"snapshots": len(manifest.snapshots), "bytes_per_step": stored / manifest.steps}
     return facts | {"settings": manifest.settings, "command": repeating_command(history)}
-
-
-def repeating_command(history: History) -> str | None:
-    """It gives each setting that is not today's default. None for what no command of ours trains by itself."""
-    manifest = history.manifest
-    if manifest.method not in METHODS:
-        return None
-    teaches = manifest.kind == "history"
-    preset = manifest.preset or "default"
-    is_taught = bool(manifest.parents)
-    if teaches and not is_taught:
-        usual = teacher_settings(history.task, preset, {})
-    else:
-        usual = student_settings(history.task, preset, {"method": manifest.method}, as_teacher=teaches)
-    stored = with_implied(manifest.settings, Settings)
-    today = usual.model_dump(mode="json")
-    # A taught learner would otherwise take these from its curriculum.
-    always = ReturnRule.model_fields if is_taught else ()
-    names = [*usual.learning_identity(), *Measuring.model_fields]
-    own = {name: stored[name] for name in names if name != "steps" and (stored[name] != today[name] or name in always)}
-    words = ["record", "--teachers", "1"] if teaches else ["train-student"]
-    words += ["--curriculum", manifest.taught_from or "CURRICULUM"] if is_taught else []
-    words += ["--set", f"method={manifest.method}"] if is_taught or not teaches else []
-    words += [*options_for(history.task), "--seed", str(manifest.seed)]
-    words += network_option(manifest.architecture.factory if isinstance(manifest.architecture, Own) else None)
-    words += ["--preset", preset] if preset != "default" else []
-    root = root_of(history.store)
-    words += ["--root", root.name] if root and root.name != DEFAULT_ROOT else []
-    budgets = [*manifest.continued_from, stored["steps"]]
-    return " && ".join(shlex.join(["tutelage", *words, *set_options(own), "--steps", str(steps)]) for steps in budgets)

@@ -20,7 +20,8 @@ from ...trainer.user_code import NameOrCallable
 from ..display import Outcome
 from ..options import naming_of
 from ..results import naming_in, network_in
-from ..workspace import folder_name, open_root, root_of
+from ..roots import open_root, root_of
+from ..workspace import folder_name
 from .comparison import COMPARISONS, STUDY
 from .section import Section, Study
 from .templating import render

@@ -21,12 +21,12 @@ from ...trainer.networks import QNetwork
 from ...trainer.user_code import NameOrCallable
 from ..agent import load_agent
 from ..exchange.card import curriculum_facts, task_facts, terms_of
+from ..roots import root_of
 from ..video import animate_game
-from ..workspace import root_of
 from . import exhibits, figures, findings
 from .figures import Line
 from .grouping import Experiment, differences, experiments, facets
-from .inspection import repeating_command
+from .repeating import repeating_command
 from .statistics import evaluation_curve
 
 SHOWN_STAGES = 8

@@ -43,6 +43,20 @@ def task_facts(task: Task) -> dict[str, Any]:
     }
 
 
+def labeller_facts(curriculum: Curriculum) -> dict[str, Any]:
+    labeller = curriculum.labeller
+    facts: dict[str, Any] = {"labeller": labeller.name, "gives": labeller.gives} if curriculum.has_labels else {}
+    if labeller.trials:
+        facts |= {
+            "labeller_trials": labeller.trials,
+            "labeller_score": labeller.score,
+            "best_teacher_score": labeller.teacher_score,
+            "labeller_updates": labeller.cost.updates,
+            "labeller_seconds": labeller.cost.seconds,
+        }
+    return facts
+
+
 def curriculum_facts(manifest: CurriculumManifest, terms: tuple[Terms, ...]) -> dict[str, Any]:
     labeller = manifest.labeller
     strongest = manifest.teachers[manifest.strongest]

@@ -25,6 +25,8 @@ def speed_up(network: Network, dtype: torch.dtype = torch.float32) -> Network:
             _speed_up_pictures(encoder, alone=len(ours.encoders) == 1)
         if pictures:
             ours.hidden.__class__ = _Hidden
+            is_one_image = len(ours.encoders) == 1 and pictures[0].kind == "image"
+            ours.hidden.grid = pictures[0].grid if is_one_image else ()  # type: ignore[assignment]
         if pictures and dtype != torch.float32:
             for weight in (*ours.hidden.parameters(), *ours.encoders.parameters()):
                 weight.data = weight.data.to(dtype)
@@ -96,11 +98,14 @@ class _PairedColumns(nn.Conv2d):
 class _Hidden(nn.Linear):
     """Gives float32, whatever its own type."""
 
+    grid: tuple[int, ...]  # the rows, columns and channels of its inputs, if they are those of one image
+
     def forward(self, x: Tensor) -> Tensor:
-        scoring = x.dtype == torch.float32 and len(x) >= 16 and x.shape[1] > 1024 and not torch.is_grad_enabled()
+        scoring = self.grid and x.dtype == torch.float32 and len(x) >= 16 and not torch.is_grad_enabled()
         if scoring and x.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
             # On AMD processors of this kind, torch's float32 convolutions are twice as fast as its matrix products.
-            return F.conv2d(x[..., None, None], self.weight[..., None, None], self.bias).flatten(1)
+            features, kernel = (rows.unflatten(1, self.grid).movedim(3, 1) for rows in (x, self.weight))
+            return F.conv2d(features, kernel, self.bias).flatten(1)
         out = super().forward(x)
         return out.float() if out.dtype == torch.bfloat16 else out
 
