@@ -77,7 +77,7 @@ class Digester:
         self._settings = student_settings(maker.task, "default", FROM_DIGEST)
         self._axes: tuple[int, ...] | None = None
 
-    def make(self, limit: int, says_what_would_do: bool = True) -> CurriculumManifest:
+    def make(self, limit: int) -> CurriculumManifest:
         context = self._context
         rng = np.random.default_rng(self._seed)
         self._candidates = draw_candidates(self._source, self._settings, rng)
@@ -87,7 +87,7 @@ class Digester:
             student = TrialStudent(self._source.task, self._candidates, self._settings, device)
             self._selection = Selection(self._candidates, self._choice, student, rng, context.poll)
             digest = self._tried(self._fitting(limit), device)
-            if says_what_would_do and not self._teaches(digest):
+            if not self._teaches(digest):
                 notice(self._shortfall(digest, limit, device))
         return digest
 
