@@ -11,7 +11,7 @@ from ..datasets.errors import TutelageError, notice
 from ..datasets.manifest import MANIFEST
 from ..datasets.steps import Round
 from ..datasets.store import Location, Store, as_store
-from ..trainer.devices.device import Device, useful_threads
+from ..trainer.devices.device import Device
 from ..trainer.environments.names import Environment
 from ..trainer.playing import MAX_LANES, play_games
 from ..trainer.policy import Policy
@@ -52,7 +52,7 @@ def evaluate(
     store = as_store(path)
     settings = open_stored(store).manifest.settings
     precision = settings.get("precision", "fast")
-    with Bars() as bars, Device(device, precision, useful_threads(agent.task, None)) as on:
+    with Bars() as bars, Device.for_task(agent.task, device, precision) as on:
         context = Context(report=bars)
 
         def watch(played: Round, finished: int) -> None:

@@ -10,7 +10,7 @@ from ..datasets.clock import due, value_at
 from ..datasets.history import History, TrainingManifest
 from ..datasets.journal import Journal
 from ..datasets.steps import Round
-from ..trainer.devices.device import Device, useful_threads
+from ..trainer.devices.device import Device
 from ..trainer.loop import Loop
 from .board import Board
 from .execution.cluster import Cluster
@@ -35,8 +35,7 @@ def train(job: TrainingJob, context: Context) -> None:
     with job.store.claim():
         if job.finished:
             return
-        threads = useful_threads(job.maker.task, context.threads)
-        with Device(context.device, job.settings.precision, threads) as device:
+        with Device.for_task(job.maker.task, context.device, job.settings.precision, context.threads) as device:
             _Training(job, job.earlier(), device, context).run()
     if job.needs.device_bytes > 10**8:
         # A learner refers to itself, so its replay would otherwise outlive it into the worker's next job.

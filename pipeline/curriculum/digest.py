@@ -12,7 +12,7 @@ from ...datasets.errors import TutelageError, notice
 from ...datasets.states import BZIP2, StoredStates, encode_states
 from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
-from ...trainer.devices.device import Device, useful_threads
+from ...trainer.devices.device import Device
 from ...trainer.environments.maker import Maker, inherit_task
 from ...trainer.loop import Loop
 from ...trainer.presets import FROM_DIGEST, student_settings
@@ -29,6 +29,8 @@ TRIAL_GAMES = 30
 ENOUGH = 0.9
 MOST_DOUBLINGS = 3
 FITTING_ROUNDS = 8
+# Stands for the trial student's score while a digest is weighed: no real score takes more characters.
+LONGEST_SCORE = -1e9 / 7
 
 Weigh = Callable[[CurriculumManifest], int]
 
@@ -81,9 +83,7 @@ class Digester:
         context = self._context
         rng = np.random.default_rng(self._seed)
         self._candidates = draw_candidates(self._source, self._settings, rng)
-        with Device(
-            context.device, self._settings.precision, useful_threads(self._maker.task, context.threads)
-        ) as device:
+        with Device.for_task(self._maker.task, context.device, self._settings.precision, context.threads) as device:
             student = TrialStudent(self._source.task, self._candidates, self._settings, device)
             self._selection = Selection(self._candidates, self._choice, student, rng, context.poll)
             digest = self._tried(self._fitting(limit), device)
@@ -112,7 +112,6 @@ class Digester:
         return best
 
     def _of(self, states: np.ndarray, keep_axes: bool = True) -> CurriculumManifest:
-        """Until it is tried, its score stands at the longest that one can be."""
         source = self._source.manifest
         states = np.sort(states)
         data, axes = encode_states(self._candidates.obs[states], self._axes)
@@ -139,7 +138,9 @@ class Digester:
             "scores": (),
             "stages": (Stage(low=None, matches=firsts, windows=firsts, scores=((),) * len(teachers)),),
             "labeller": self._source.labeller.model_copy(update={"gives": "logits", "returns": None}),
-            "digest": Digest(choice=self._choice, of_steps=of_steps, trial_score=-1e9 / 7, trial_games=TRIAL_GAMES),
+            "digest": Digest(
+                choice=self._choice, of_steps=of_steps, trial_score=LONGEST_SCORE, trial_games=TRIAL_GAMES
+            ),
         }
         return CurriculumManifest(**dict(source) | changes)
 

@@ -16,7 +16,7 @@ from ...datasets.manifest import identity
 from ...datasets.steps import ReturnRule
 from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
-from ...trainer.devices.device import Device, useful_threads
+from ...trainer.devices.device import Device
 from ...trainer.environments.maker import Maker
 from ...trainer.playing import Played, play_games
 from ...trainer.policy import Policy
@@ -56,7 +56,7 @@ def play_trial(trial: Trial, context: Context) -> Played:
     settings = trial.settings
     trial.maker.set_up_worker()
     rng = np.random.default_rng([trial.games, *b"labeller"])
-    with Device(context.device, settings.precision, useful_threads(trial.maker.task, context.threads)) as device:
+    with Device.for_task(trial.maker.task, context.device, settings.precision, context.threads) as device:
         policy = Policy(device.working(trial.network.load()), device)
         playing = trial.maker, policy, device, settings.labeller_games, settings.eval_epsilon, rng, settings.lanes
         return play_games(*playing, lambda played, finished: context.poll())

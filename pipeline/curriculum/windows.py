@@ -19,7 +19,7 @@ from ...datasets.steps import ReturnRule
 from ...datasets.store import Store
 from ...datasets.strips import StoredStrip, read_strip, write_strip
 from ...datasets.task import Task
-from ...trainer.devices.device import Device, useful_threads
+from ...trainer.devices.device import Device
 from ...trainer.progress import LoadedWindow
 from ...trainer.settings import Settings
 from ..execution.context import Context
@@ -36,7 +36,7 @@ class Site:
     cache: Store
 
     def device(self, context: Context) -> Device:
-        return Device(context.device, self.settings.precision, useful_threads(self.task, context.threads))
+        return Device.for_task(self.task, context.device, self.settings.precision, context.threads)
 
     def load(self, window: Window, device: Device) -> LoadedWindow:
         assert isinstance(window.shard, StoredStrip)

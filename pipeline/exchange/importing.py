@@ -22,7 +22,7 @@ from ...datasets.journal import Journal
 from ...datasets.manifest import MANIFEST, identity
 from ...datasets.steps import ReturnRule
 from ...datasets.store import Store, as_store
-from ...trainer.devices.device import Device, useful_threads
+from ...trainer.devices.device import Device
 from ...trainer.environments import atari
 from ...trainer.environments.maker import Maker, Naming, find_task
 from ...trainer.environments.names import Environment, Rom, find_environment
@@ -191,8 +191,8 @@ class _Recording:
     def history(self, context: Context) -> History:
         with self._store.claim():
             if not (self._store.exists(MANIFEST) and History(self._store).manifest.finished):
-                threads = useful_threads(self._maker.task, context.threads)
-                with Device(context.device, self.settings.precision, threads) as device:
+                task = self._maker.task
+                with Device.for_task(task, context.device, self.settings.precision, context.threads) as device:
                     self._record(device, context)
         return History(self._store)
 

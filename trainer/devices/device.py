@@ -29,11 +29,6 @@ _exact_users: list[bool] = []
 _exact_lock = threading.Lock()
 
 
-def useful_threads(task: Task, threads: int | None) -> int | None:
-    """A step on small observations is too short to share: more threads would only spin, and slow their neighbours."""
-    return threads if task.frame_bytes >= 36 * 36 else 1
-
-
 class Device:
     """Where one run or scoring job computes. Work belongs inside a `with` block, which leaves torch as it found it."""
 
@@ -50,6 +45,11 @@ class Device:
         self.playing_bank = 8 if gpus else 2
         self._graphs: list[Captured] = []
         self._entered = ExitStack()
+
+    @classmethod
+    def for_task(cls, task: Task, choice: str, precision: str, threads: int | None = None) -> Self:
+        """A step on small observations is too short to share: more threads would only spin, and slow others."""
+        return cls(choice, precision, threads if task.frame_bytes >= 36 * 36 else 1)
 
     def __enter__(self) -> Self:
         _keep_freed_memory()
