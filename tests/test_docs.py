@@ -38,7 +38,7 @@ def test_the_examples_run_in_order(names):
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+    for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]:
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", path.read_text()):
             other = path.parent / (target or path.name)
             assert other.exists(), f"{path.name}: {target}"
@@ -52,6 +52,11 @@ def test_every_link_between_pages_leads_somewhere():
 def test_the_example_dqn_learns_from_a_curriculum(curriculum):
     out = output_of(python(REPOSITORY / "examples/dqn.py", CATCH, curriculum.name, 900))
     assert float(out.split()[-1]) > 0.7
+
+
+def test_the_changelog_starts_with_this_version():
+    version = read_toml(str(REPOSITORY / "pyproject.toml"))["project"]["version"]
+    assert re.findall(r"^## (.*)", (REPOSITORY / "CHANGELOG.md").read_text(), re.MULTILINE)[:1] == [version]
 
 
 def test_every_setting_method_and_command_is_documented():
