@@ -32,8 +32,8 @@ STEPS, SB3_STEPS = (60_000, 8000) if DEVICE.is_gpu else (4800, 800)
 EQUAL_WORK = {"batch_size": 128, "update_every": 4, "warmup_steps": 128, "final_games": 0, "epsilon": 0.01}
 # Multiply-adds of the Nature network's layers for one observation.
 LAYERS = np.array([20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512])
-# 32 samples a step, each with three forward passes and a backward one that skips the input; and acting.
-STEP_FLOPS = 2 * (32 * (5 * LAYERS.sum() - LAYERS[0]) + LAYERS.sum())
+# 32 samples a step, each with two forward passes and a backward one that skips the input; and acting.
+STEP_FLOPS = 2 * (32 * (4 * LAYERS.sum() - LAYERS[0]) + LAYERS.sum())
 # A score is a value, and two products for its derivative; one in the first layer, whose input has none.
 VALUE_FLOPS = 2 * LAYERS.sum()
 SLOPE_FLOPS = 2 * (2 * LAYERS.sum() - LAYERS[0])

@@ -128,7 +128,7 @@ def planted_faults():
     """For each, the patches that plant it."""
     td_loss = losses.td_loss
     update = Learner.update
-    fused = torch._fused_adam_
+    fused = torch._fused_adamw_
     rates = []
 
     def remembering_the_rate(learner, rows, rate, td=True):
@@ -154,7 +154,7 @@ def planted_faults():
         "frozen value": [
             mock.patch.object(Learner, "update", remembering_the_rate),
             mock.patch.object(
-                adam.torch, "_fused_adam_", lambda *given, **named: fused(*given, **named | {"lr": rates[-1]})
+                adam.torch, "_fused_adamw_", lambda *given, **named: fused(*given, **named | {"lr": rates[-1]})
             ),
         ],
         "rebound tensor": [mock.patch.object(Learner, "update", with_a_new_rate_tensor)],

@@ -1,4 +1,4 @@
-"""The update: Double DQN's loss, and whatever terms a student's teaching adds to it."""
+"""The update: the TD loss, and whatever terms a student's teaching adds to it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -52,7 +52,7 @@ class Learner:
         self._weights = {network: _learned(network) for network in self._networks}
         if not self._weights[self.master]:
             raise TutelageError("the network has no weights to learn")
-        self._adam = Adam(self._weights[self.master], settings.adam_epsilon)
+        self._adam = Adam(self._weights[self.master], settings.adam_epsilon, settings.weight_decay)
         self._unit = ValueUnit(self._networks, device) if settings.scale_values else None
         self._groups: dict[tuple, Callable[[np.ndarray], Tensor]] = {}
         compiles = settings.compile and not blueprint.factory

@@ -1,4 +1,4 @@
-"""The one loop of teachers and students: Double DQN, thesis Alg. 1. It knows nothing of files, or of any method."""
+"""The one loop of teachers and students: DQN, thesis Alg. 1. It knows nothing of files, or of any method."""
 
 import json
 from collections.abc import Callable, Generator, Iterable, Mapping

@@ -13,19 +13,27 @@ from .teaching.course import has_our_values
 
 Layer = Mapping[str, Any]
 
-_EVERY_TASK: Layer = {"encoder": "fitted", "average": 0.998, "labeller": "auto"}
+_EVERY_TASK: Layer = {"encoder": "fitted", "average": 0.998, "weight_decay": 0.3, "labeller": "auto"}
 _SMALL: Layer = {
     "batch_size": 128,
     "dueling": False,
     "learning_rate": 1e-3,
     "final_rate": 0.1,
+    "adam_epsilon": 1e-7,
     "offline_learning_rate": 3e-3,
     "kl_weight": 0.3,
     "temperature": 0.1,
 }
 FAMILIES: dict[str, Layer] = {
-    "image": {"replay_size": 100_000, "n_step": 5, "labeller_games": 8, "epsilon": ((0, 1.0), (30_000, 0.01))},
-    "grid": {**_SMALL, "steps": 250_000, "lanes": 32, "update_every": 16, "replay_size": 1_000_000},
+    "image": {
+        "replay_size": 100_000,
+        "n_step": 5,
+        "double": False,
+        "adam_epsilon": 1e-6,
+        "labeller_games": 8,
+        "epsilon": ((0, 1.0), (30_000, 0.01)),
+    },
+    "grid": {**_SMALL, "steps": 250_000, "lanes": 32, "update_every": 16, "replay_size": 1_000_000, "double": False},
     "vector": {
         **_SMALL,
         "steps": 100_000,
@@ -57,6 +65,7 @@ PRESETS: dict[str, Layer] = {
         "average": 0.0,
         "holding_lanes": 0.0,
         "cut_returns": False,
+        "double": True,
         "n_step": 1,
         "gamma": 0.99,
         "batch_size": 128,
@@ -67,6 +76,8 @@ PRESETS: dict[str, Layer] = {
         "epsilon": ((0, 1.0), (100_000, 0.2), (1_000_000, 0.02)),
         "learning_rate": ((0, 2.5e-4), (100_000, 1e-4)),
         "final_rate": 1.0,
+        "adam_epsilon": 1e-4,
+        "weight_decay": 0.0,
         "snapshot_every": 40_000,
         "checkpoint_every": 40_000,
         "lead": 1,

@@ -40,6 +40,7 @@ class Learning(Frozen):
     learning_rate: Schedule = Field(((0, 2.5e-4),), description="Adam's step size")
     final_rate: float = Field(1.0, ge=0, le=1, description="The share of it that is left at the end of the budget")
     adam_epsilon: float = Field(1e-4, gt=0, description="Adam's ε")
+    weight_decay: float = Field(0.0, ge=0, description="An update shrinks each weight by this times the step size")
     average: float = Field(0.0, ge=0, lt=1, description="The decay, each update, of the averaged weights that are kept")
     epsilon: Schedule = Field(((0, 1.0), (50_000, 0.01)), description="ε: the chance of a random action")
     holding_lanes: float = Field(0.0, ge=0, le=1, description="The share of lanes that hold a random action a while")

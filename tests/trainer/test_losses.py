@@ -138,12 +138,13 @@ def test_advice_stops_exactly_at_the_budget_and_is_replayed_with_the_teachers_va
     np.testing.assert_array_equal(rows["n_step_return"], 6.5 + lanes)
 
 
-def test_adam_moves_parameters_as_torchs_own_does():
+@pytest.mark.parametrize("decay", [0.0, 0.3])
+def test_adam_moves_parameters_as_torchs_own_does(decay):
     generator = torch.Generator().manual_seed(0)
     ours = [torch.randn(4, 3, 2, 2, generator=generator).to(memory_format=torch.channels_last), torch.ones(5)]
     theirs = [parameter.clone(memory_format=torch.contiguous_format) for parameter in ours]
-    adam = Adam(ours, 1e-4)
-    reference = torch.optim.Adam(theirs, eps=1e-4)
+    adam = Adam(ours, 1e-4, decay)
+    reference = torch.optim.AdamW(theirs, eps=1e-4, weight_decay=decay)
     for rate in (0.1, 0.03, 0.2):
         for parameter in theirs:
             parameter.grad = torch.randn(parameter.shape, generator=generator)

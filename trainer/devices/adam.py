@@ -10,11 +10,12 @@ from torch import Tensor
 
 
 class Adam:
-    """Its step size and its count are tensors, so a captured update follows them."""
+    """With decoupled weight decay. Its step size and its count are tensors, so a captured update follows them."""
 
-    def __init__(self, parameters: Sequence[Tensor], epsilon: float) -> None:
+    def __init__(self, parameters: Sequence[Tensor], epsilon: float, weight_decay: float = 0.0) -> None:
         self._parameters = list(parameters)
         self._epsilon = epsilon
+        self._weight_decay = weight_decay
         # The kernel walks memory in order, so each of these must be laid out like its parameter.
         self._gradients = [torch.zeros_like(parameter) for parameter in parameters]
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
@@ -26,7 +27,7 @@ class Adam:
     def step(self, gradients: Sequence[Tensor]) -> None:
         copy_all(self._gradients, gradients)
         self._count.add_(1)
-        torch._fused_adam_(
+        torch._fused_adamw_(
             self._parameters,
             self._gradients,
             self._means,
@@ -36,7 +37,7 @@ class Adam:
             lr=self.rate,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=self._weight_decay,
             eps=self._epsilon,
             amsgrad=False,
             maximize=False,
