@@ -1,6 +1,7 @@
 """Students' scores against a digest's bytes, for each way of choosing. Rows are added to a table, so it resumes.
 
-python benchmarks/digests.py CURRICULUM TABLE.csv --sizes 50kB 100kB [--choices gap random] [--seeds 5] [--plot X.png]
+python benchmarks/digests.py CURRICULUM TABLE.csv --sizes 50kB 100kB [--choices gap random] [--plot X.png]
+    [--students nature=5 small=1]
 """
 
 import argparse
@@ -31,10 +32,13 @@ def measure(given, choice, size, folder):
     made = tutelage.pack(given.curriculum, folder / "digest.zip", digest=True, max_size=size, choice=choice)
     shared = [tutelage.open_curriculum(made).task.name, choice, size, made.states, round(time.process_time() - started)]
     yield [*shared, "trial", made.trial_score, ""]
-    for seed in range(given.seeds):
-        (student,) = tutelage.train_student(made, seed=seed, root=folder, final_games=0, network=given.network)
-        score = tutelage.evaluate(student, seed=seed).mean
-        yield [*shared, f"{given.network} {seed}", round(score, 2), round(student.manifest.cost.seconds, 1)]
+    for network, seeds in (word.split("=") for word in given.students):
+        for seed in range(int(seeds)):
+            (student,) = tutelage.train_student(made, seed=seed, root=folder, final_games=0, network=network)
+            score = tutelage.evaluate(student, seed=seed).mean
+            yield [*shared, f"{network} {seed}", round(score, 2), round(student.manifest.cost.seconds, 1)]
+    if given.students:
+        yield [*shared, "random play", round(tutelage.evaluate(student, epsilon=1).mean, 2), ""]
 
 
 def plot(rows, task, path):
@@ -61,8 +65,7 @@ if __name__ == "__main__":
     parser.add_argument("table", type=Path)
     parser.add_argument("--sizes", nargs="*", type=parse_size, default=[])
     parser.add_argument("--choices", nargs="*", default=CHOICES)
-    parser.add_argument("--seeds", type=int, default=0)
-    parser.add_argument("--network", default="nature")
+    parser.add_argument("--students", nargs="*", default=[], help="NETWORK=SEEDS")
     parser.add_argument("--plot")
     given = parser.parse_args()
     # Each size is asked for by name, so none needs finding.

@@ -30,6 +30,8 @@ FAMILIES: dict[str, Layer] = {
         "n_step": 5,
         "double": False,
         "adam_epsilon": 1e-6,
+        # Under weight decay a steady step size never lets the weights settle.
+        "learning_rate": ((0, 2.5e-4), (100_000, 2.5e-4), (160_000, 6e-5)),
         "labeller_games": 8,
         "epsilon": ((0, 1.0), (30_000, 0.01)),
     },
