@@ -161,6 +161,8 @@ FROM_DIGEST: Layer = {
     "average": 0.99,
     "share": 0.25,
 }
+# A large digest gets more updates than that, so that each state is drawn this often.
+DIGEST_PASSES = 16
 # The candidate for a curriculum's labeller that learns from the teachers' steps alone.
 OFFLINE_TD: Layer = {
     **ALONE,
@@ -219,7 +221,8 @@ def student_settings(
 def _fitted_to(curriculum: Curriculum, settings: Settings) -> Layer:
     """`tutor` imitates whatever kind of label there is."""
     if curriculum.manifest.digest:
-        return FROM_DIGEST
+        enough = DIGEST_PASSES * curriculum.manifest.windows[0].size // settings.batch_size
+        return {**FROM_DIGEST, "offline_updates": max(FROM_DIGEST["offline_updates"], enough)}
     if not curriculum.has_labels:
         return _WITHOUT_LABELS
     if has_our_values(curriculum, settings):

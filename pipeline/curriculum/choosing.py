@@ -31,10 +31,18 @@ LOGIT_STEP = 0.5
 LOGIT_DEPTH = 6
 # Under `loss`, the states grow by this factor between one look at the trial student and the next.
 GROWTH = 1.3
-# The power of its worth in a state's chance of being drawn.
-GREED = 4
 FIRST_STATES = 100
 UPDATES_A_LOOK = 400
+
+
+class Recipe(NamedTuple):
+    greed: int  # the power of its worth in a state's chance of being drawn
+    sharpness: float  # of the labels, as the setting of that name
+
+
+# Few images fit, so they must be the decisive ones. Small states fit by the thousand, and teach better if they are
+# more varied and their labels softer.
+RECIPES = {"image": Recipe(4, 0.3), "grid": Recipe(1, 1.0), "vector": Recipe(1, 1.0)}
 
 
 class Candidates(NamedTuple):
@@ -75,6 +83,7 @@ class Selection:
         self,
         candidates: Candidates,
         choice: str,
+        greed: int,
         student: "TrialStudent",
         rng: np.random.Generator,
         poll: Callable[[], None],
@@ -83,6 +92,7 @@ class Selection:
             raise TutelageError("this curriculum has no progress scores to choose by")
         self._candidates = candidates
         self._choice = choice
+        self._greed = greed
         self._student = student
         self._rng = rng
         self._poll = poll
@@ -107,7 +117,7 @@ class Selection:
 
     def _grow(self, count: int) -> None:
         """Drawn in proportion, not greedily: the very worst states are mostly freaks."""
-        worth = self._worth().astype(float) ** GREED
+        worth = self._worth().astype(float) ** self._greed
         merit = (worth / (worth.mean() or 1) + 1e-3) / self._rng.exponential(size=len(worth))
         while len(self._order) < min(count, len(merit)):
             self._poll()

@@ -13,6 +13,7 @@ from ...datasets.states import BZIP2, StoredStates, encode_states
 from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
 from ...trainer.devices.device import Device
+from ...trainer.encoders import kind_of
 from ...trainer.environments.maker import Maker, inherit_task
 from ...trainer.loop import Loop
 from ...trainer.presets import FROM_DIGEST, student_settings
@@ -22,7 +23,7 @@ from ..execution.machine import cores
 from ..execution.supervision import supervised
 from ..options import Options
 from ..results import naming_in
-from .choosing import CHOICES, Selection, TrialStudent, draw_candidates
+from .choosing import CHOICES, RECIPES, Selection, TrialStudent, draw_candidates
 
 TRIAL_GAMES = 30
 # A digest teaches if its student gets this share of the way from random play to its labeller.
@@ -76,7 +77,8 @@ class Digester:
         self._staging = staging
         self._weigh = weigh
         self._context = context
-        self._settings = student_settings(maker.task, "default", FROM_DIGEST)
+        self._recipe = RECIPES[kind_of(maker.task)]
+        self._settings = student_settings(maker.task, "default", {**FROM_DIGEST, "sharpness": self._recipe.sharpness})
         self._axes: tuple[int, ...] | None = None
 
     def make(self, limit: int) -> CurriculumManifest:
@@ -85,7 +87,7 @@ class Digester:
         self._candidates = draw_candidates(self._source, self._settings, rng)
         with Device.for_task(self._maker.task, context.device, self._settings.precision, context.threads) as device:
             student = TrialStudent(self._source.task, self._candidates, self._settings, device)
-            self._selection = Selection(self._candidates, self._choice, student, rng, context.poll)
+            self._selection = Selection(self._candidates, self._choice, self._recipe.greed, student, rng, context.poll)
             digest = self._tried(self._fitting(limit), device)
             if not self._teaches(digest):
                 notice(self._shortfall(digest, limit, device))

@@ -71,6 +71,16 @@ def test_too_small_a_size_is_named_with_one_that_would_do(curriculum, caplog):
     assert "too few to teach" in caplog.text and f"with --max-size {2 * (least + 30)} it scores" in caplog.text
 
 
+def test_a_digest_is_studied_for_longer_once_its_states_would_be_drawn_too_seldom():
+    pong = open_curriculum("example:pong")
+    states = pong.manifest.windows[0].size
+
+    def updates(batch_size):
+        return presets.student_settings(pong.task, "default", {"batch_size": batch_size}, pong).offline_updates
+
+    assert updates(batch_size=2) == 8 * states and updates(batch_size=1024) == 250
+
+
 def test_the_pong_digest_comes_with_the_package():
     shown = cli("inspect", "example:pong")
     assert cli("verify", "example:pong")["verified"] and shown["game"] == "pong" and shown["bytes"] < 100_000
