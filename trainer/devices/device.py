@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ...datasets.task import Task
+from ..encoders import IMAGE_SIDE
 from ..layers import HostFunction
 from ..networks import OwnNetwork
 from .fast_layers import speed_up
@@ -49,7 +50,7 @@ class Device:
     @classmethod
     def for_task(cls, task: Task, choice: str, precision: str, threads: int | None = None) -> Self:
         """A step on small observations is too short to share: more threads would only spin, and slow others."""
-        return cls(choice, precision, threads if task.frame_bytes >= 36 * 36 else 1)
+        return cls(choice, precision, threads if task.frame_bytes >= IMAGE_SIDE**2 else 1)
 
     def __enter__(self) -> Self:
         _keep_freed_memory()
