@@ -149,7 +149,10 @@ class PooledEncoder(PictureEncoder):
 
     def forward(self, prepared: Tensor) -> Tensor:
         x = (self.trunk[0](prepared) + self.places.permute(2, 0, 1)).relu_()
-        return self.norm(F.max_pool2d(self.trunk[1](x), self.pooled_over).flatten(1)).relu()
+        return self.norm(self.pooled_layer(x)).relu()
+
+    def pooled_layer(self, x: Tensor) -> Tensor:
+        return F.max_pool2d(self.trunk[1](x), self.pooled_over).flatten(1)
 
 
 def picture_encoder(shape: tuple[int, ...], dtype: str, stack: int, architecture: Builtin) -> PictureEncoder:

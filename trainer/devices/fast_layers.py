@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ..encoders import PictureEncoder, PooledEncoder
 from ..networks import QNetwork
+from .pooled_convolution import PooledConvolution
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -55,7 +56,10 @@ class _ChannelsLast(PictureEncoder):
 
 
 class _PooledChannelsLast(_ChannelsLast, PooledEncoder):
-    pass
+    def pooled_layer(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.requires_grad:
+            return PooledConvolution.apply(x, self.trunk[1].weight, self.trunk[1].bias)
+        return super().pooled_layer(x)
 
 
 class _InBlocks(PictureEncoder):
