@@ -1,7 +1,9 @@
 """An agent's game as an animated GIF."""
 
 import io
+import warnings
 
+import gymnasium as gym
 import numpy as np
 from PIL import Image
 
@@ -19,7 +21,7 @@ def animate_game(agent: Agent, seed: int = 0, steps: int = MOST_STEPS) -> bytes:
     """One greedy game, or its first `steps` steps."""
     frames: list[Image.Image] = []
     try:
-        with global_generators(seed), agent.make_env(render_mode="rgb_array") as env:
+        with global_generators(seed), _drawing_env(agent) as env:
             obs, _ = env.reset(seed=seed)
             is_over = False
             while not is_over and len(frames) < steps:
@@ -33,6 +35,13 @@ def animate_game(agent: Agent, seed: int = 0, steps: int = MOST_STEPS) -> bytes:
     animation = io.BytesIO()
     frames[0].save(animation, "GIF", save_all=True, append_images=frames[1:], duration=FRAME_MILLISECONDS, loop=0)
     return animation.getvalue()
+
+
+def _drawing_env(agent: Agent) -> gym.Env:
+    """Gymnasium warns of a task that lists no such mode. It may draw all the same, and if not we say so."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+        return agent.make_env(render_mode="rgb_array")
 
 
 def _picture(rendered: object) -> Image.Image:

@@ -147,6 +147,12 @@ def test_a_task_that_cannot_draw_still_gets_its_scores(caplog):
     assert (evaluated.scores, evaluated.paths) == ([5, 5], []) and "cannot be drawn" in caplog.text
 
 
+def test_a_registered_task_that_cannot_draw_gets_our_notice_and_not_gymnasiums_too(caplog, recwarn):
+    tutelage.evaluate(tutelage.record("toys:Lengths-v0", steps=16, **BRIEF)[0], games=2, video=True)
+    assert "cannot be drawn" in caplog.text
+    assert not [warning for warning in recwarn if "render_mode" in str(warning.message)]
+
+
 def test_an_edit_to_a_module_that_the_environment_imports_is_noticed_and_a_comment_is_not():
     def record(pay, *words):
         Path("rules.py").write_text(pay)
