@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterator
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -54,15 +54,12 @@ class Manifest(Frozen):
         return data.replace(_BLANK.encode(), digest(data).encode(), 1)
 
 
-Kind = TypeVar("Kind", bound=Manifest)
-
-
 def identity(*parts: Any) -> str:
     """A hash of plain data, by which equal work is recognised."""
     return digest(json.dumps(parts, sort_keys=True).encode())
 
 
-def read_manifest(source: Source, kinds: dict[str, type[Kind]]) -> Kind:
+def read_manifest[Kind: Manifest](source: Source, kinds: dict[str, type[Kind]]) -> Kind:
     """The manifest, which must be of one of `kinds`."""
     name = f"{source.name}/{MANIFEST}"
     try:

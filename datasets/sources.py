@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar
+from typing import IO
 
 from .errors import DamagedError, TutelageError
 from .files import File, Source, mishap, read, read_up_to
@@ -23,8 +23,6 @@ MAX_PACKED_BYTES = 2**33
 ATTEMPTS = 4
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _CHANGED = "the zip's bytes have changed, as when Git converts line ends; `*.zip binary` in .gitattributes stops that"
-
-Result = TypeVar("Result")
 
 
 class Packed:
@@ -112,7 +110,7 @@ def open_source(location: Location | Store) -> Source:
     return Packed(store) if packed else store
 
 
-def retried(transfer: Callable[[], Result]) -> Result:
+def retried[Result](transfer: Callable[[], Result]) -> Result:
     """A transfer that was cut short looks like a damaged file, so both kinds of failure are tried again."""
     for attempt in range(ATTEMPTS - 1):
         with suppress(TransferError, DamagedError):

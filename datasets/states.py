@@ -57,7 +57,7 @@ def read_states(read: Callable[[File], bytes], stored: StoredStates, task: Task)
         if stored.frame_count != stored.count * task.stack + 1 or sorted(stored.axes) != list(range(len(shape))):
             raise ValueError("its states are not those that the manifest describes")
         flat = np.frombuffer(bz2.BZ2Decompressor().decompress(data, math.prod(shape) + 1), np.uint8)
-        differences = flat.reshape([shape[axis] for axis in stored.axes]).transpose(np.argsort(stored.axes))
+        differences = flat.reshape([shape[axis] for axis in stored.axes]).transpose(np.argsort(stored.axes).tolist())
         values = np.ascontiguousarray(differences[1:] ^ differences[0])
         obs = values.view(task.dtype).reshape(-1, *task.frame_shape)
         if not np.isfinite(obs).all() or (task.dtype == "bool" and values.max() > 1):

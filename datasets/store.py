@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import fsspec
 from filelock import FileLock, Timeout
@@ -24,7 +24,6 @@ EXAMPLES = {"example:pong": Path(__file__).with_name("pong-digest.zip")}
 EXTRAS = {"http": "http", "https": "http", "s3": "s3", "hf": "hf"}
 
 Location = str | os.PathLike[str]
-Result = TypeVar("Result")
 
 
 class TransferError(TutelageError):
@@ -105,7 +104,7 @@ class Store:
         options = {"block_size": 0} if whole else {"cache_type": "none"}
         return self._reading(lambda: self.fs.open(self._locate(path), "rb", **options))
 
-    def _reading(self, ask: Callable[[], Result]) -> Result:
+    def _reading[Result](self, ask: Callable[[], Result]) -> Result:
         """A public S3 bucket is read without credentials when the user has none that it accepts."""
         try:
             return ask()

@@ -28,6 +28,7 @@ from ..datasets.manifest import identity
 _OURS = {"tutelage", "gymnasium", "ale_py", "minatar", "numpy", "torch", "builtins", *sys.stdlib_module_names}
 _NO_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__static_attributes__"}
 _NO_BEHAVIOUR |= {"__annotations__", "__slotnames__", "_abc_impl", "__parameters__", "__orig_bases__"}
+_NO_BEHAVIOUR |= {"__annotate_func__", "__annotations_cache__"}
 # How far into the attributes of a script's objects a change is seen.
 _DEPTH = 12
 # The source that each imported module had when it was first seen. A reload makes a new spec.
@@ -182,6 +183,8 @@ def _parts(value: Any) -> list[Any]:
         return list(value.items())
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
+    if isinstance(value, slice):
+        return [value.start, value.stop, value.step]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):

@@ -1,8 +1,9 @@
 """Progress scores (thesis Eq. 4) by one forward-mode derivative, and labels."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,17 @@ def _away_from(params: Any, final_params: Any) -> Any:
 
 def _derivative(function: Callable[[Any], Tensor], at: Any, along: Any) -> tuple[Tensor, Tensor]:
     with _forward_mode, torch.no_grad():
+        _load_forward_rules()
         value, slope, *_ = jvp(function, (at,), (along,))
     return value, slope
+
+
+@cache
+def _load_forward_rules() -> None:
+    """Torch loads them at its first derivative, and then warns the user of its own call to TorchScript."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`torch.jit.script` is")
+        jvp(torch.neg, (torch.ones(1),), (torch.ones(1),))
 
 
 class _CheapSlopes(TorchFunctionMode):

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from ...datasets.errors import TutelageError
 from ...datasets.store import Store
@@ -16,8 +16,6 @@ from .context import Context, Needs, StoppedError, Update
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 # A lone job that needs less is not weighed against the machine's memory: finding that out imports Dask.
 SMALL_BYTES = 2 * 10**9
@@ -42,7 +40,7 @@ class Cluster:
     def __exit__(self, *error: object) -> None:
         self._open.close()
 
-    def map(
+    def map[Job, Result](
         self,
         work: Callable[[Job, Context], Result],
         jobs: Sequence[Job],

@@ -48,7 +48,10 @@ def test_a_digest_fits_its_size_and_holds_the_labellers_preferences(curriculum, 
     batch = open_curriculum(made).sampler().sample(200)
     q = tutelage.load_agent(curriculum.name).q_values(batch.obs)
     assert set(batch) == {"obs", "action", "teacher_q", "weight"}
-    assert (q.max(1) - q[np.arange(200), batch.action]).max() < 0.1
+    # Actions whose logits round alike are tied.
+    labels = curriculum.labels(curriculum.best_window)
+    temperature = choosing.RECIPES["grid"].sharpness * (labels.max(1) - labels.mean(1)).mean()
+    assert (q.max(1) - q[np.arange(200), batch.action]).max() < temperature * choosing.LOGIT_STEP / 2 + 1e-4
 
 
 def test_a_digest_teaches_any_network_from_a_url_and_refuses_what_needs_steps(curriculum, server):

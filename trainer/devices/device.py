@@ -7,7 +7,7 @@ import platform
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from .graphs import Captured, free_together
 
 GPU = "cuda"
 
-Network = TypeVar("Network", bound=nn.Module)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _exact_users: list[bool] = []
 _exact_lock = threading.Lock()
@@ -96,15 +94,15 @@ class Device:
         else:
             tensor.index_copy_(0, self.upload(where), self.upload(rows))
 
-    def place(self, network: Network) -> Network:
+    def place[Network: nn.Module](self, network: Network) -> Network:
         """The same network, here and with faster layers that compute the same function."""
         return speed_up(network).to(self.torch)
 
-    def working(self, network: Network) -> Network:
+    def working[Network: nn.Module](self, network: Network) -> Network:
         """The same, and in bfloat16 where that is faster."""
         return speed_up(network, self.dtype).to(self.torch)
 
-    def working_copy(self, network: Network) -> Network:
+    def working_copy[Network: nn.Module](self, network: Network) -> Network:
         return self.working(copy.deepcopy(network))
 
     def static(self, function: Callable[[Tensor], Tensor], network: nn.Module) -> Callable[[np.ndarray], Tensor]:
@@ -126,7 +124,7 @@ class Device:
 
         return captured
 
-    def compiled(self, function: Function) -> Function:
+    def compiled[Function: Callable[..., Any]](self, function: Function) -> Function:
         """For use inside a static function. A CPU would need a C++ compiler, and gains little."""
         return torch.compile(function, dynamic=False) if self.is_gpu else function  # type: ignore[return-value]
 

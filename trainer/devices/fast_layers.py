@@ -1,7 +1,6 @@
 """Layers that compute the same function as the plain ones, from the same weights, but sooner."""
 
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +10,8 @@ from ..encoders import PictureEncoder, PooledEncoder
 from ..networks import QNetwork
 from .pooled_convolution import PooledConvolution
 
-Network = TypeVar("Network", bound=nn.Module)
 
-
-def speed_up(network: Network, dtype: torch.dtype = torch.float32) -> Network:
+def speed_up[Network: nn.Module](network: Network, dtype: torch.dtype = torch.float32) -> Network:
     """In place. Only our own networks are touched: the user's may count on how their tensors lie in memory.
 
     The convolutions and the hidden layer get `dtype`. The head stays float32, since a TD error is a small difference
@@ -35,7 +32,7 @@ def speed_up(network: Network, dtype: torch.dtype = torch.float32) -> Network:
 
 
 def _speed_up_pictures(encoder: PictureEncoder, alone: bool) -> None:
-    encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    encoder.to(memory_format=torch.channels_last)
     for layer in encoder.trunk:
         if layer.stride == (2, 2) and layer.kernel_size == (4, 4):
             layer.__class__ = _PairedColumns
