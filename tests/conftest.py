@@ -1,3 +1,4 @@
+import gc
 import re
 import shutil
 import socket
@@ -11,6 +12,11 @@ from helpers import cli, small
 
 from tutelage import open_curriculum
 from tutelage.pipeline.execution import machine
+
+
+def pytest_collection_finish():
+    """Else every full garbage collection would walk all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
