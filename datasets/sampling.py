@@ -50,7 +50,9 @@ def priorities(scores: Sequence[np.ndarray | None], sizes: Sequence[int], settin
 
 def importance_weights(priority: np.ndarray, beta: float, cap: float | None) -> np.ndarray:
     """w(s) = (|D| p(s))^-β, with the priority's sign: [B] -> [B]."""
-    return np.copysign(np.minimum(np.abs(priority) ** -beta, cap or np.inf), priority)
+    uncapped = np.abs(priority) ** -beta
+    capped = np.minimum(uncapped, cap or np.inf)
+    return np.copysign(capped, priority)
 
 
 def draw(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

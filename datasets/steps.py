@@ -136,4 +136,5 @@ class Strip:
         steps = self.steps.copy()
         steps["truncated"][-1] = True
         t, lane = np.divmod(np.arange(count), lanes)
-        return n_step_returns(steps[np.minimum(t + np.arange(rule.n_step)[:, None], rounds - 1), lane], rule)
+        ahead = t + np.arange(rule.n_step)[:, None]
+        return n_step_returns(steps[ahead.clip(max=rounds - 1), lane], rule)

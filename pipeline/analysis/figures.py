@@ -69,7 +69,8 @@ def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure
             axes.plot(*seed, linewidth=0.6, alpha=0.3, **style)
         # Only where every seed has a value, so that a seed that stopped early cannot bend the mean.
         last = min(s[-1] for s, _ in seeds)
-        steps = np.unique(np.linspace(min(last, max(s[0] for s, _ in seeds)), last, 101))
+        first = min(last, max(s[0] for s, _ in seeds))
+        steps = np.unique(np.linspace(first, last, 101))
         middle, low, high = with_interval(np.stack([np.interp(steps, *seed) for seed in seeds], axis=1))
         (lines[name],) = axes.plot(steps, middle, linewidth=2, marker="o" if len(steps) == 1 else "", **style)
         if has_band(seeds):

@@ -72,7 +72,8 @@ def _simulate(job: StageJob, scores: list[np.ndarray | None], context: Context) 
             for (now, _), learned, adam in zip(networks.values(), weights, adams, strict=True):
                 losses = [windows[w].losses(now, row[drawn[owner[drawn] == w]]) for w in np.unique(owner[drawn])]
                 adam.rate.fill_(value_at(settings.learning_rate, 0))
-                adam.step(torch.autograd.grad(torch.cat(losses).mean(), learned, materialize_grads=True))
+                loss = torch.cat(losses).mean()
+                adam.step(torch.autograd.grad(loss, learned, materialize_grads=True))
             scores = [
                 sampling.averaged([window.scores(*networks[pick], poll=context.poll) for pick in picks])
                 for window, picks in zip(windows, job.scores, strict=True)
