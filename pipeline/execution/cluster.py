@@ -16,7 +16,6 @@ from .context import Context, Needs, StoppedError, Update
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
 
-
 # A lone job that needs less is not weighed against the machine's memory: finding that out imports Dask.
 SMALL_BYTES = 2 * 10**9
 

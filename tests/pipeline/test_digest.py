@@ -15,6 +15,8 @@ from tutelage.datasets.steps import gather_obs
 from tutelage.datasets.task import Task
 from tutelage.pipeline.curriculum import choosing
 from tutelage.trainer import presets
+from tutelage.trainer.presets import student_settings
+from tutelage.trainer.teaching.course import label_temperature
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +51,8 @@ def test_a_digest_fits_its_size_and_holds_the_labellers_preferences(curriculum, 
     q = tutelage.load_agent(curriculum.name).q_values(batch.obs)
     assert set(batch) == {"obs", "action", "teacher_q", "weight"}
     # Actions whose logits round alike are tied.
-    labels = curriculum.labels(curriculum.best_window)
-    temperature = choosing.RECIPES["grid"].sharpness * (labels.max(1) - labels.mean(1)).mean()
+    settings = student_settings(curriculum.task, "default", {"sharpness": choosing.RECIPES["grid"].sharpness})
+    temperature = label_temperature(curriculum, settings)
     assert (q.max(1) - q[np.arange(200), batch.action]).max() < temperature * choosing.LOGIT_STEP / 2 + 1e-4
 
 

@@ -23,7 +23,6 @@ from .graphs import Captured, free_together
 
 GPU = "cuda"
 
-
 _exact_users: list[bool] = []
 _exact_lock = threading.Lock()
 
