@@ -130,9 +130,13 @@ class Section:
         return shown
 
     def _student_figures(self, groups: dict[str, list[History]], suffix: str) -> list[Shown]:
+        levels_caption = (
+            "Students' levels in their own training games, advised games aside. "
+            "The shortest games end first, so even a strong student's level can start low."
+        )
         kinds: list[tuple[str, str, str, Callable[[History], Line]]] = [
             ("evaluations", "evaluation score", "Students' scores in fresh games with no teacher.", _evaluations),
-            ("levels", "level", "Students' levels in their own training games, advised games aside.", _levels),
+            ("levels", "level", levels_caption, _levels),
         ]
         shown = []
         for name, measure, caption, line in kinds:
