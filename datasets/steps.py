@@ -118,8 +118,10 @@ class Strip:
         for lane in range(chosen[0].shape[1]):
             for (strip, _), steps in zip(parts, chosen, strict=True):
                 first = steps["frame"][:, lane]
-                pieces.append(strip.frames[first[0] : first[-1] + task.stack + 1])
-                first += total - first[0]
+                start = int(first[0])
+                stop = int(first[-1]) + task.stack + 1
+                pieces.append(strip.frames[start:stop])
+                first += total - start
                 total += len(pieces[-1])
         return cls(task, np.concatenate(chosen), np.concatenate(pieces))
 

@@ -69,8 +69,9 @@ def _simulate(job: StageJob, scores: list[np.ndarray | None], context: Context) 
         adams = [Adam(learned, settings.adam_epsilon) for learned in weights]
         for _ in range(settings.dedupe):
             drawn = sampling.draw(sampling.priorities(scores, sizes, settings).cumsum(), settings.batch_size, rng)
+            drawn_rows = _rows_by_window(owner[drawn], row[drawn])
             for (now, _), learned, adam in zip(networks.values(), weights, adams, strict=True):
-                losses = [windows[w].losses(now, row[drawn[owner[drawn] == w]]) for w in np.unique(owner[drawn])]
+                losses = [windows[index].losses(now, rows) for index, rows in drawn_rows.items()]
                 adam.rate.fill_(value_at(settings.learning_rate, 0))
                 loss = torch.cat(losses).mean()
                 adam.step(torch.autograd.grad(loss, learned, materialize_grads=True))
@@ -79,3 +80,7 @@ def _simulate(job: StageJob, scores: list[np.ndarray | None], context: Context) 
                 for window, picks in zip(windows, job.scores, strict=True)
             ]
     return np.concatenate([np.zeros(size) if part is None else part for part, size in zip(scores, sizes, strict=True)])
+
+
+def _rows_by_window(owners: np.ndarray, rows: np.ndarray) -> dict[int, np.ndarray]:
+    return {index: rows[owners == index] for index in sorted(set(owners.tolist()))}
