@@ -3,6 +3,7 @@
 import ast
 import ctypes
 import functools
+import gc
 import os
 import sys
 import tomllib
@@ -73,6 +74,10 @@ class OneLineErrors(click.Group):
 @click.version_option(package_name="tutelage")
 def main() -> None:
     """Record how teachers learn, score their histories into a curriculum, and teach students from it."""
+    # What the imports make lives until the end, and looking for garbage in it takes a fifth of a short command's time.
+    # So collection waits for `call`, which leaves those objects out of it.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
 
 
 def stacked(*decorators: Decorator) -> Decorator:
@@ -116,6 +121,8 @@ SHARED = stacked(
 
 def call(function: Callable[..., Any], as_json: bool, assignments: tuple = (), **given: Any) -> None:
     """A command's own options override `--set`."""
+    gc.freeze()
+    gc.enable()
     given["env_kwargs"] = dict(given.get("env_kwargs", ())) or None
     typed = {name: value for name, value in given.items() if value is not None and value != ()}
     with stdout_to_stderr():

@@ -99,8 +99,8 @@ def small(root, **settings):
 
 
 def invoke(*words):
-    """In this process and on one core, so that no cluster starts."""
-    with mock.patch.object(machine, "cores", lambda: 1):
+    """In this process and on one core, so that no cluster starts. Earlier tests' garbage stays collectable."""
+    with mock.patch.object(machine, "cores", lambda: 1), mock.patch("gc.freeze"):
         return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
 

@@ -1,8 +1,10 @@
 """The commands as users type them."""
 
+import gc
 import json
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from helpers import CATCH, TESTS, cli, files_in, invoke, output_of, python, refu
 from PIL import Image
 
 from tutelage import open_history
+from tutelage.trainer.learner import Learner
 
 
 def test_each_command_prints_the_next_and_that_works():
@@ -203,3 +206,11 @@ def test_the_video_is_one_whole_game(root):
 def test_help_imports_nothing_heavy():
     code = "import sys; from tutelage.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     assert not {"numpy", "torch", "pydantic", "dask"} & set(output_of(python("-c", code)).split())
+
+
+def test_garbage_is_collected_while_a_command_works_and_after_it_is_refused():
+    collecting = []
+    with mock.patch.object(Learner, "update", lambda *given: collecting.append(gc.isenabled())):
+        cli("record", "--teachers", 1, *small("runs", steps=240, final_games=0))
+    assert collecting and all(collecting)
+    assert "whole number" in refusal("record", "--steps", "many") and gc.isenabled()
