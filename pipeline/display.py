@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Self
 
 from rich import progress
@@ -81,7 +82,6 @@ class Bars:
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TextColumn("{task.fields[status]}"),
-            progress.TimeRemainingColumn(),
             console=self._console,
             transient=True,
             refresh_per_second=2,
@@ -106,13 +106,24 @@ class Bars:
             return
         if bar is None:
             bar = self._progress.add_task(update.name, total=update.total, completed=update.done, status="")
+        self._progress.update(bar, completed=update.done)
         task = next(task for task in self._progress.tasks if task.id == bar)
-        status = f"{update.done:,}/{update.total:,} {update.unit}"
-        status += f"  level {update.level:.1f}" if update.level is not None else ""
-        status += f"  {task.speed:,.0f} {update.unit}/s" if task.speed and task.speed >= 1 else ""
-        self._progress.update(bar, completed=update.done, status=status)
+        status = _status(update, task.speed)
+        self._progress.update(bar, status=status)
         if not self._console.is_terminal and time.monotonic() - logged >= LOG_SECONDS:
-            left = f"  at most {task.time_remaining:,.0f} s left" if task.time_remaining else ""
-            print(f"{update.name}: {status}{left}", file=sys.stderr, flush=True)
+            print(f"{update.name}: {status}", file=sys.stderr, flush=True)
             logged = time.monotonic()
         self._bars[update.name] = bar, update.unit, logged
+
+
+def _status(update: Update, speed: float | None) -> str:
+    parts = [f"{update.done:,}/{update.total:,} {update.unit}"]
+    if update.level is not None:
+        parts.append(f"level {update.level:.1f}")
+    # Jobs have no steady speed: they differ in length, and those that were done before end at once.
+    if speed and update.unit != "jobs":
+        if speed >= 1:
+            parts.append(f"{speed:,.0f} {update.unit}/s")
+        left = timedelta(seconds=round((update.total - update.done) / speed))
+        parts.append(f"at most {left} left")
+    return "  ".join(parts)

@@ -22,7 +22,7 @@ from ...datasets.task import Task
 from ...trainer.devices.device import Device
 from ...trainer.progress import LoadedWindow
 from ...trainer.settings import Settings
-from ..execution.context import Context
+from ..execution.context import Context, Update
 from .functions import Function, Scorer, cached
 
 
@@ -79,14 +79,20 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
     window = Window(teacher=job.pick.teacher, snapshot=job.pick.snapshot, size=size, shard=shard, labels=None)
     device = site.device(context)
     loaded = cache(lambda: LoadedWindow(strip, size, settings, device))
+    scores: dict[Pick, File] = {}
     computed = 0
+
+    def progress() -> Update:
+        name = f"{history.store.folder}, window {job.pick.snapshot}"
+        return Update(name, len(scores) * size, len(job.scorers) * size, "scores")
 
     def score(pick: Pick, scorer: Scorer) -> File:
         def compute() -> bytes:
             nonlocal computed
             computed += size
             snapshot, final = (device.place(stored.load()) for stored in scorer)
-            return encode_scores(_finite(loaded().scores(snapshot, final, poll=context.poll), scorer.snapshot.store))
+            values = loaded().scores(snapshot, final, poll=lambda: context.poll(progress))
+            return encode_scores(_finite(values, scorer.snapshot.store))
 
         loss = settings.of(ReturnRule, also=("precision",))
         key = identity("scores", *(stored.identity for stored in scorer), _content(window), loss)
@@ -97,7 +103,9 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
     with device:
         if job.labeller:
             window = _labelled(LabelJob(site, window, job.labeller), loaded, device)
-        scores = {pick: score(pick, scorer) for pick, scorer in job.scorers.items()}
+        for pick, scorer in job.scorers.items():
+            scores[pick] = score(pick, scorer)
+    context.report(progress())
     return WindowResult(window, scores, computed)
 
 
