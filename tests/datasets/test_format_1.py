@@ -1,5 +1,6 @@
 """Data of format 1, written by version 0.2.0, opens whole and keeps its meaning."""
 
+import shlex
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import TESTS, cli
 
 import tutelage
 from tutelage import open_curriculum, open_history
+from tutelage.trainer.settings import Settings, with_implied
 
 
 @pytest.fixture
@@ -30,6 +32,18 @@ def test_a_history_a_curriculum_and_a_run_open_whole():
     (run,) = root.glob("*/students/*")
     assert open_history(run).manifest.parents == (open_curriculum(curriculum).identity,)
     assert cli("evaluate", run)["mean"] > 0.5
+
+
+@pytest.mark.parametrize("learner", ["teachers/teacher-0", "students/tutor-164b051b-seed-0"])
+def test_the_command_that_inspect_shows_trains_with_the_old_settings(learner):
+    folder = TESTS / "fixtures/format-1/catch-v0"
+    (curriculum,) = folder.glob("curricula/teachers-*")
+    words = shlex.split(cli("inspect", folder / learner)["command"])[1:]
+    words = [curriculum if word == "CURRICULUM" else word for word in words]
+    (path,) = cli(*words, "--root", "again")["paths"]
+    old, new = open_history(folder / learner).manifest, open_history(path).manifest
+    assert with_implied(new.settings, Settings) == with_implied(old.settings, Settings)
+    assert (new.architecture, new.parents, new.cost.updates) == (old.architecture, old.parents, old.cost.updates)
 
 
 def test_its_rewards_stay_clipped(halfway):
