@@ -102,7 +102,7 @@ class CurriculumManifest(Manifest):
     windows: tuple[Window, ...] = Field(min_length=1)
     scores: tuple[Scores, ...]
     stages: tuple[Stage, ...] = Field(min_length=1)
-    seconds: float = 0.0  # spent scoring
+    seconds: float = 0.0  # of all the jobs that made it
     card: File | None = None
     # None means the strongest teacher's values, under this curriculum's own returns.
     labeller: Labeller | None = added(None)

@@ -90,9 +90,7 @@ def _summary(entry: Entry, runs: list[Row]) -> Row:
 
 
 def teaching_seconds(manifest: CurriculumManifest) -> float:
-    """Of the teachers and of scoring. A labeller that an earlier curriculum had trained is counted all the same."""
-    labelling = manifest.labeller.cost.seconds if manifest.labeller else 0.0
-    return max(manifest.seconds, labelling) + sum(teacher.cost.seconds for teacher in manifest.teachers)
+    return manifest.seconds + sum(teacher.cost.seconds for teacher in manifest.teachers)
 
 
 def _table(rows: list[Row]) -> pa.Table:

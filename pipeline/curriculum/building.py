@@ -1,6 +1,5 @@
 """From finished histories to a curriculum: plan it, map the jobs over its windows, and publish the manifest."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -88,6 +87,8 @@ class Builder:
         self.store = folder / "curricula" / name
         self._site = Site(self._strongest.history.task, settings, self.store, folder / "cache")
         self.computed = 0
+        # The sum over all jobs, so that it is the same however they were spread over cores and commands.
+        self._seconds = 0.0
 
     @cached_property
     def jobs(self) -> list[WindowJob]:
@@ -122,7 +123,6 @@ class Builder:
 
     def run(self, cluster: Cluster) -> Curriculum:
         """Make whatever is missing or damaged. A sound curriculum is left as it is."""
-        started = time.monotonic()
         with self.store.claim():
             earlier, damaged = self._earlier()
             if earlier and not damaged:
@@ -130,7 +130,7 @@ class Builder:
             results = self._windows(earlier, damaged, cluster)
             manifest = self._manifest(results, cluster)
             manifest = self._labelled(manifest, cluster)
-            seconds = earlier.manifest.seconds if earlier else time.monotonic() - started
+            seconds = earlier.manifest.seconds if earlier else self._seconds
             self.store.write(MANIFEST, CurriculumManifest(**dict(manifest) | {"seconds": seconds}).encode())
             if self._settings.dedupe:
                 for path in {file.path for result in results.values() for file in result.scores.values()}:
@@ -157,6 +157,7 @@ class Builder:
         jobs = [job for job in self.jobs if job.pick not in results]
         made = cluster.map(make_window, jobs, self.needs, "scoring", here=bool(self._strongest.live))
         self.computed = sum(result.computed for result in made)
+        self._seconds += sum(result.seconds for result in made)
         results |= {job.pick: result for job, result in zip(jobs, made, strict=True)}
         return dict(sorted(results.items()))
 
@@ -188,7 +189,9 @@ class Builder:
             choosing = unlabelled, self._candidates(), self._maker, self._settings, self._folder, cluster
             network, labeller = choose_labeller(*choosing)
             jobs = [LabelJob(self._site, window, network) for window in windows]
-            windows = tuple(cluster.map(label_window, jobs, self.needs, "labelling"))
+            labelled = cluster.map(label_window, jobs, self.needs, "labelling")
+            windows = tuple(result.window for result in labelled)
+            self._seconds += labeller.cost.seconds + sum(result.seconds for result in labelled)
         changes: dict = {"windows": windows, "labeller": labeller}
         if network:
             architecture = network.blueprint.architecture
@@ -234,6 +237,7 @@ class Builder:
             scorers = {by: self._scorer(by) for entry in entries for by in entry.scorers}
             jobs.append(StageJob(self._site, index, windows, files, scorers))
         simulated = cluster.map(dedupe_stage, jobs, self.needs, "simulating")
+        self._seconds += sum(result.seconds for result in simulated)
         window_index = {pick: index for index, pick in enumerate(results)}
         scores: list[Scores] = []
         stages = []
@@ -268,7 +272,7 @@ def _sound_windows(manifest: CurriculumManifest, damaged: set[File]) -> Results:
         assert entry.teacher is not None and entry.snapshot is not None
         results[entry.window].scores[Pick(entry.teacher, entry.snapshot)] = entry.file
     return {
-        Pick(window.teacher, window.snapshot): WindowResult(window, scores)
-        for window, scores, _ in results
-        if not damaged & {*files_in(window), *scores.values()}
+        Pick(result.window.teacher, result.window.snapshot): result
+        for result in results
+        if not damaged & {*files_in(result.window), *result.scores.values()}
     }

@@ -16,7 +16,8 @@ from ...datasets.manifest import identity
 from ...datasets.stages import Pick
 from ...trainer.devices.adam import Adam
 from ..execution.context import Context
-from .functions import Scorer, cached
+from .cache import JobCache
+from .functions import Scorer
 from .windows import Site
 
 
@@ -32,9 +33,11 @@ class StageJob:
 class StageResult(NamedTuple):
     scores: list[File | None]  # of each window
     perplexity: tuple[float, float]
+    seconds: float
 
 
 def dedupe_stage(job: StageJob, context: Context) -> StageResult:
+    cache = JobCache(job.site.cache)
     settings = job.site.settings
     store = job.site.curriculum
     sizes = [window.size for window in job.windows]
@@ -45,7 +48,7 @@ def dedupe_stage(job: StageJob, context: Context) -> StageResult:
     inputs = [[file.sha256 for file in files.values()] for files in job.scores]
     shards = [window.shard.frames.sha256 for window in job.windows]
     key = identity("dedupe", job.index, inputs, shards, settings.scoring_identity())
-    data = cached(job.site.cache, key, lambda: encode_scores(_simulate(job, before, context)))
+    data = cache.get(key, lambda: encode_scores(_simulate(job, before, context)))
     parts = np.split(decode_values(data, key, (sum(sizes), 1))[:, 0], np.cumsum(sizes)[:-1])
     after = [None if old is None else new for old, new in zip(before, parts, strict=True)]
     files = [
@@ -53,7 +56,7 @@ def dedupe_stage(job: StageJob, context: Context) -> StageResult:
         for i, part in enumerate(after)
     ]
     first, last = (sampling.perplexity(sampling.priorities(scores, sizes, settings)) for scores in (before, after))
-    return StageResult(files, (first, last))
+    return StageResult(files, (first, last), cache.seconds)
 
 
 def _simulate(job: StageJob, scores: list[np.ndarray | None], context: Context) -> np.ndarray:

@@ -1,13 +1,11 @@
 """The functions that label and score windows, in a form that can be sent to a worker."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from torch import nn
 
 from ...datasets.encoding import decode_weights
-from ...datasets.files import MAX_FILE_BYTES, File, digest, read
+from ...datasets.files import File, read
 from ...datasets.manifest import identity
 from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
@@ -52,14 +50,3 @@ class LiveFunction(NamedTuple):
 class Scorer(NamedTuple):
     snapshot: StoredNetwork
     final: StoredNetwork
-
-
-def cached(store: Store, key: str, compute: Callable[[], bytes]) -> bytes:
-    """The bytes kept under `key`. An entry starts with its own hash, and is made again if that is wrong."""
-    with suppress(FileNotFoundError):
-        entry = store.fetch(key, MAX_FILE_BYTES)
-        if entry[:64] == digest(key.encode() + entry[64:]).encode():
-            return entry[64:]
-    data = compute()
-    store.write(key, digest(key.encode() + data).encode() + data)
-    return data

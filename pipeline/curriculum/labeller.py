@@ -1,6 +1,7 @@
 """Choosing whose outputs become the labels: the best teacher, the teachers' mean, or a new network of their steps."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
 from ...trainer.devices.device import Device
 from ...trainer.environments.maker import Maker
-from ...trainer.playing import Played, play_games
+from ...trainer.playing import play_games
 from ...trainer.policy import Policy
 from ...trainer.presets import OFFLINE_TD
 from ...trainer.settings import Settings
@@ -51,15 +52,23 @@ class Trial:
     games: int  # which games: CHOOSING or SCORING
 
 
-def play_trial(trial: Trial, context: Context) -> Played:
+class TrialResult(NamedTuple):
+    mean: float
+    steps: int
+    seconds: float
+
+
+def play_trial(trial: Trial, context: Context) -> TrialResult:
     """Every candidate meets the same starts, which no teacher's own evaluation had."""
+    started = time.monotonic()
     settings = trial.settings
     trial.maker.set_up_worker()
     rng = np.random.default_rng([trial.games, *b"labeller"])
     with Device.for_task(trial.maker.task, context.device, settings.precision, context.threads) as device:
         policy = Policy(device.working(trial.network.load()), device)
         playing = trial.maker, policy, device, settings.labeller_games, settings.eval_epsilon, rng, settings.lanes
-        return play_games(*playing, lambda played, finished: context.poll())
+        played = play_games(*playing, lambda played, finished: context.poll())
+    return TrialResult(played.mean, played.steps, time.monotonic() - started)
 
 
 def choose_labeller(
@@ -76,13 +85,14 @@ def choose_labeller(
     candidates = [best_teacher, *_ensemble(teachers, folder / "cache"), offline]
     needs = Needs(PROCESS_BYTES, is_brief=maker.task.family != "atari")
 
-    def play(playing: Sequence[Candidate], games: int) -> list[Played]:
+    def play(playing: Sequence[Candidate], games: int) -> list[TrialResult]:
         trials = [Trial(maker, candidate.network, settings, games) for candidate in playing]
         return cluster.map(play_trial, trials, needs, "trying labellers")
 
     trials = play(candidates, CHOOSING)
     winner = candidates[int(np.argmax([played.mean for played in trials]))]
     scored = play([best_teacher] if winner is best_teacher else [best_teacher, winner], SCORING)
+    seconds = cost.seconds + sum(played.seconds for played in (*trials, *scored))
     return winner.network, Labeller(
         name=winner.name,
         gives=winner.network.blueprint.architecture.gives,
@@ -90,7 +100,7 @@ def choose_labeller(
         trials={candidate.name: played.mean for candidate, played in zip(candidates, trials, strict=True)},
         score=scored[-1].mean,
         teacher_score=scored[0].mean,
-        cost=cost,
+        cost=cost.model_copy(update={"seconds": seconds}),
         steps=sum(played.steps for played in (*trials, *scored)),
     )
 

@@ -1,8 +1,8 @@
 """The jobs on one window: cut it from its history and score it with every snapshot that needs it; and label it."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ from ...trainer.devices.device import Device
 from ...trainer.progress import LoadedWindow
 from ...trainer.settings import Settings
 from ..execution.context import Context, Update
-from .functions import Function, Scorer, cached
+from .cache import JobCache
+from .functions import Function, Scorer
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Site:
 
     def load(self, window: Window, device: Device) -> LoadedWindow:
         assert isinstance(window.shard, StoredStrip)
-        strip = read_strip(partial(read, self.curriculum), window.shard, self.task)
+        strip = read_strip(functools.partial(read, self.curriculum), window.shard, self.task)
         return LoadedWindow(strip, window.size, self.settings, device)
 
 
@@ -66,11 +67,13 @@ class WindowResult(NamedTuple):
     window: Window
     scores: dict[Pick, File]
     computed: int = 0  # scores that were not in the cache
+    seconds: float = 0.0
 
 
 def make_window(job: WindowJob, context: Context) -> WindowResult:
     """All of a window's scoring is one job, so it is decoded once, and never travels between workers."""
     site = job.site
+    cache = JobCache(site.cache)
     settings = site.settings
     history = job.history
     size = job.stop - job.start
@@ -78,7 +81,7 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
     shard = write_strip(site.curriculum, f"shards/{_stem(*job.pick)}", strip, job.start)
     window = Window(teacher=job.pick.teacher, snapshot=job.pick.snapshot, size=size, shard=shard, labels=None)
     device = site.device(context)
-    loaded = cache(lambda: LoadedWindow(strip, size, settings, device))
+    loaded = functools.cache(lambda: LoadedWindow(strip, size, settings, device))
     scores: dict[Pick, File] = {}
     computed = 0
 
@@ -96,32 +99,32 @@ def make_window(job: WindowJob, context: Context) -> WindowResult:
 
         loss = settings.of(ReturnRule, also=("precision",))
         key = identity("scores", *(stored.identity for stored in scorer), _content(window), loss)
-        return site.curriculum.put(
-            f"scores/{_stem(*job.pick)}-by-{_stem(*pick)}", PARQUET, cached(site.cache, key, compute)
-        )
+        return site.curriculum.put(f"scores/{_stem(*job.pick)}-by-{_stem(*pick)}", PARQUET, cache.get(key, compute))
 
     with device:
         if job.labeller:
-            window = _labelled(LabelJob(site, window, job.labeller), loaded, device)
+            window = _labelled(LabelJob(site, window, job.labeller), loaded, device, cache)
         for pick, scorer in job.scorers.items():
             scores[pick] = score(pick, scorer)
     context.report(progress())
-    return WindowResult(window, scores, computed)
+    return WindowResult(window, scores, computed, cache.seconds)
 
 
-def label_window(job: LabelJob, context: Context) -> Window:
+def label_window(job: LabelJob, context: Context) -> WindowResult:
     context.poll()
+    cache = JobCache(job.site.cache)
     with job.site.device(context) as device:
-        return _labelled(job, lambda: job.site.load(job.window, device), device)
+        window = _labelled(job, lambda: job.site.load(job.window, device), device, cache)
+    return WindowResult(window, {}, seconds=cache.seconds)
 
 
-def _labelled(job: LabelJob, loaded: Callable[[], LoadedWindow], device: Device) -> Window:
+def _labelled(job: LabelJob, loaded: Callable[[], LoadedWindow], device: Device, cache: JobCache) -> Window:
     def compute() -> bytes:
         return encode_labels(_finite(loaded().outputs(device.working(job.labeller.load())), job.site.curriculum))
 
     window = job.window
     key = identity("labels", job.labeller.identity, _content(window), job.site.settings.precision)
-    data = cached(job.site.cache, key, compute)
+    data = cache.get(key, compute)
     file = job.site.curriculum.put(f"labels/{_stem(window.teacher, window.snapshot)}", PARQUET, data)
     return window.model_copy(update={"labels": file})
 
