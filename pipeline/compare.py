@@ -17,7 +17,7 @@ from ..trainer.environments.maker import Maker, Naming
 from ..trainer.presets import TARGET_LEVELS, student_settings
 from ..trainer.settings import Scoring
 from ..trainer.user_code import NameOrCallable
-from .analysis.comparison import Comparison, Entry, write_comparison
+from .analysis.comparison import Comparison, Entry, write_comparison, write_study
 from .display import Outcome
 from .execution.cluster import Cluster
 from .jobs import TrainingJob, training_costs
@@ -108,8 +108,9 @@ def compare(
             return training_costs([job for job in students if not job.finished or lacks_its_curve(job)])
         for job in filter(lacks_its_curve, students):
             set_aside(job.store)
+        write_study(workspace.root, entries, _repeating(workspace, study, entries, seeds))
         train_all(students, cluster)
-    return write_comparison(workspace.root, entries, _repeating(workspace, study, entries, seeds))
+    return write_comparison(workspace.root, entries)
 
 
 def _places(given: Options, design: Study, arms: list[Arm]) -> Iterator[Place]:

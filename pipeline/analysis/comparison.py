@@ -46,8 +46,13 @@ class Comparison(Outcome):
     curves: pa.Table = field(default=None, repr=False)
 
 
-def write_comparison(root: Store, entries: Sequence[Entry], command: str) -> Comparison:
-    """Beside the tables goes `study.json`, from which the report knows the arms and the command that repeats them."""
+def write_study(root: Store, entries: Sequence[Entry], command: str) -> None:
+    """From this the report knows the arms and the command that repeats them, even before their runs have ended."""
+    arms = {job.store.folder: entry.arm for entry in entries for job in entry.jobs}
+    _folder(root, entries).write(STUDY, json.dumps({"command": command, "arms": arms}).encode())
+
+
+def write_comparison(root: Store, entries: Sequence[Entry]) -> Comparison:
     tables: dict[str, list[Row]] = {"arms": [], "runs": [], "curves": []}
     for entry in entries:
         key = {"game": entry.jobs[0].maker.task.title, "arm": entry.arm}
@@ -61,18 +66,20 @@ def write_comparison(root: Store, entries: Sequence[Entry], command: str) -> Com
             tables["curves"] += [named | {"step": step, "score": score} for step, score in points]
         tables["runs"] += runs
         tables["arms"].append(key | _summary(entry, runs))
-    compared = [(entry.arm, entry.threshold, [job.store.folder for job in entry.jobs]) for entry in entries]
-    folder = root / COMPARISONS / identity(compared)[:8]
+    folder = _folder(root, entries)
     paths = []
     for name, rows in tables.items():
         for suffix, data in ((".parquet", _parquet(rows)), (".csv", _csv(rows))):
             folder.write(name + suffix, data)
             paths.append(f"{folder.name}/{name}{suffix}")
-    arms = {job.store.folder: entry.arm for entry in entries for job in entry.jobs}
-    folder.write(STUDY, json.dumps({"command": command, "arms": arms}).encode())
     shown = [_for_people(row) for row in tables["arms"]]
     then = shlex.join(["tutelage", "report", root.name])
     return Comparison(paths, {}, tables["arms"], shown, then, *map(_table, tables.values()))
+
+
+def _folder(root: Store, entries: Sequence[Entry]) -> Store:
+    compared = [(entry.arm, entry.threshold, [job.store.folder for job in entry.jobs]) for entry in entries]
+    return root / COMPARISONS / identity(compared)[:8]
 
 
 def _summary(entry: Entry, runs: list[Row]) -> Row:

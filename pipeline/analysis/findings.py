@@ -10,7 +10,7 @@ from ...datasets.history import History
 from ..display import as_text
 from .comparison import teaching_seconds
 from .grouping import Experiment
-from .statistics import difference_interval
+from .statistics import difference_interval, evaluation_curve, measure
 
 
 class Standing(NamedTuple):
@@ -27,6 +27,13 @@ class Standing(NamedTuple):
     @property
     def mean(self) -> float:
         return float(np.mean(self.finals))
+
+    @property
+    def areas(self) -> list[float]:
+        """Each run's mean score over its steps. Empty unless they were evaluated along the way."""
+        if not all(run.steps and run.manifest.settings.get("eval_every") for run in self.runs):
+            return []
+        return [measure(evaluation_curve(run), None)["area"] for run in self.runs]
 
     def mean_of(self, cost: str) -> int:
         return round(np.mean([getattr(run.manifest.cost, cost) for run in self.runs]))
@@ -50,11 +57,13 @@ def standings(named: Mapping[str, Experiment]) -> list[Standing]:
 
 
 def standing_rows(ranked: Sequence[Standing]) -> list[dict[str, Any]]:
+    areas = {one.name: float(np.mean(found)) for one in ranked if (found := one.areas)}
     return [
         {
             "arm": one.name,
             "mean final score": one.mean,
             "each seed": one.finals,
+            **({"mean score along the way": areas.get(one.name)} if areas else {}),
             "unfinished seeds": one.unfinished,
             "steps": one.steps,
             "offline updates": one.offline_updates,
@@ -82,18 +91,38 @@ def opening(
     sentences[0] += f"; its best teacher scored {as_text(max(strengths))}." if strengths else "."
     rivals = [one for one in ranked[1:] if one is ranked[1] or one.runs[0].manifest.method == "none"][:2]
     if rivals:
-        sentences.append(f"It is {', and '.join(_lead(best, rival) for rival in rivals)}.")
+        sentences.append(f"It is {', and '.join(_lead(best, rival) for rival in rivals)}{_faster_learner(ranked)}.")
     return [*sentences, _cost(best, source)]
 
 
 def _lead(best: Standing, rival: Standing) -> str:
-    said = f"{as_text(best.mean - rival.mean)} ahead of {rival.name}"
+    gap = best.mean - rival.mean
+    said = f"{as_text(gap)} ahead of {rival.name}" if gap else f"level with {rival.name}"
     if rival.steps != best.steps:
         said += f", which took {rival.steps:,} steps"
-    if not (interval := difference_interval(best.finals, rival.finals)):
-        return f"{said} (too few seeds to tell that from chance)"
+    return f"{said} ({_certainty(best.finals, rival.finals)})" if gap else said
+
+
+def _faster_learner(ranked: Sequence[Standing]) -> str:
+    """Where several arms reach a task's top score, the final scores hide which got there first."""
+    best = ranked[0]
+    areas = {one.name: found for one in ranked if one.steps == best.steps and (found := one.areas)}
+    if best.name not in areas:
+        return ""
+    means = {name: float(np.mean(found)) for name, found in areas.items()}
+    fastest = max(means, key=means.__getitem__)
+    if fastest == best.name:
+        return ""
+    gap = as_text(means[fastest] - means[best.name])
+    certainty = _certainty(areas[fastest], areas[best.name])
+    return f"; but {fastest} scored {gap} more than it on average along the way ({certainty})"
+
+
+def _certainty(higher: Sequence[float], lower: Sequence[float]) -> str:
+    if not (interval := difference_interval(higher, lower)):
+        return "too few seeds to tell that from chance"
     verdict = "" if interval[0] > 0 else ", so it may be chance"
-    return f"{said} (95% interval {as_text(interval[0])} to {as_text(interval[1])}{verdict})"
+    return f"95% interval {as_text(interval[0])} to {as_text(interval[1])}{verdict}"
 
 
 def _cost(best: Standing, source: Curriculum | None) -> str:

@@ -25,6 +25,7 @@ from ..roots import root_of
 from ..video import animate_game
 from . import exhibits, figures, findings
 from .figures import Line
+from .glossary import METHOD_MEANINGS
 from .grouping import Experiment, differences, experiments, facets
 from .repeating import repeating_command
 from .statistics import evaluation_curve
@@ -70,6 +71,10 @@ class Section:
         self.teachers = _teacher_rows(histories, curricula)
         self.opening = findings.opening(ranked, self.teachers, curricula)
         self.standings = findings.standing_rows(ranked)
+        methods = {run.manifest.method for run in runs}
+        self.methods = {name: meaning for name, meaning in METHOD_MEANINGS.items() if name in methods}
+        if unfinished := sum(not run.manifest.finished for run in runs):
+            self.notices.append(f"Unfinished, and so left out of the final scores: {unfinished} of {len(runs)} runs.")
         self.differences = differences(named)
         self.runs = [_run_row(arm, run) for arm, one in named.items() for run in one.runs]
         self.commands = _commands(studies, histories, named)

@@ -4,17 +4,21 @@ from pathlib import Path
 from types import SimpleNamespace as Record
 
 import numpy as np
+import pyarrow as pa
 import pytest
-from helpers import cli, job_at, refusal, small
+from helpers import SMALL, cli, job_at, refusal, small
 from playwright.sync_api import sync_playwright
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import tutelage
 from tutelage import open_curriculum, open_history
-from tutelage.pipeline.analysis import figures, section
+from tutelage.pipeline.analysis import figures, findings, section
+from tutelage.pipeline.analysis.glossary import METHOD_MEANINGS
 from tutelage.pipeline.analysis.grouping import experiments, facets
 from tutelage.pipeline.execution.context import Context, StoppedError
 from tutelage.pipeline.training import train
+from tutelage.trainer.presets import METHODS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NO_BACKGROUND = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -130,6 +134,7 @@ def test_the_pages_statements_are_those_of_the_data(root, curriculum, monkeypatc
     assert f"It is {lead:.4g} ahead of none (95% interval {low:.4g} to {high:.4g}" in page
     assert "160 steps, 300 offline updates" in page and "7,200 teachers' steps" in page
     assert "stopped zpd no" in page and "tutelage compare --seeds 3" in page and "video=True" in page
+    assert "1 of 7 runs" in page and re.findall(r"Under the method (\w+)", page) == ["none", "zpd", "tutor"]
     headings = re.findall(r"Stage (\d+), for a student from level (\S+) to (\S+)", page)
     assert headings and all(curriculum.stage_at((float(a) + float(b)) / 2) == int(stage) for stage, a, b in headings)
     assert set(re.findall(r"Scored by (\w+)", page)) == {"one", "2"}
@@ -146,6 +151,46 @@ def test_a_lone_seed_of_a_lone_teacher_promises_no_band_and_no_second_scorer_and
     assert f"The curriculum {open_curriculum(scored).store.folder}" in page and "one seed" in page
     assert "band" not in page and set(re.findall(r"Scored by (\w+)", page)) == {"one"}
     assert Path("out/figures/mine.pdf").exists() and not Path("out/figures/catch-v0-stage-99-scores.pdf").exists()
+
+
+def standing(name, *curves):
+    """Runs that were evaluated at steps 0, 50 and 100."""
+    runs = []
+    for scores in curves:
+        cost = Record(seconds=1)
+        manifest = Record(evaluation=scores[-1], settings={"eval_every": 50}, parents=(), method="zpd", cost=cost)
+        table = pa.table({"step": [0, 50, 100], "score": scores, "updates": [0, 1, 2]})
+        runs.append(Record(manifest=manifest, steps=100, table=lambda name, table=table: table))
+    return findings.Standing(name, runs, 0)
+
+
+def test_the_opening_says_who_learned_faster_where_arms_end_level():
+    slow = standing("slow", [0, 0, 20], [0, 4, 20])
+    fast = standing("fast", [0, 20, 20], [0, 16, 20])
+    low, high = stats.ttest_ind([15, 13], [5, 7], equal_var=False).confidence_interval()
+    assert findings.opening([slow, fast], [], [])[1] == (
+        "It is level with fast; but fast scored 8 more than it on average along the way "
+        f"(95% interval {low:.4g} to {high:.4g})."
+    )
+    assert findings.opening([fast, slow], [], [])[1] == "It is level with slow."
+    assert [row["mean score along the way"] for row in findings.standing_rows([slow, fast])] == [6, 14]
+
+
+def test_a_stopped_studys_report_has_its_arms_names_and_its_command(root, monkeypatch):
+    monkeypatch.setattr(section.Section, "_stages", lambda self, curriculum: [])
+    Path("study.toml").write_text('teachers = 3\narms = [{ method = "zpd", name = "my arm" }]')
+
+    def stop(row):
+        raise StoppedError
+
+    with pytest.raises(KeyboardInterrupt):
+        tutelage.compare(study="study.toml", seeds=1, root=root, env="toys:Catch-v0", on_metrics=stop, **SMALL)
+    page = text_of(cli("report", root)["paths"][0])
+    assert "my arm no" in page and "--study study.toml" in page
+
+
+def test_every_method_is_explained():
+    assert METHOD_MEANINGS.keys() == METHODS.keys()
 
 
 def test_every_teacher_is_in_the_legend():
