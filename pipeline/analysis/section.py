@@ -152,7 +152,7 @@ class Section:
                     caption += " A band is its 95% interval."
                 shown.append(self._save(f"student-{name}{suffix}", figures.student_curves(lines, measure), caption))
         if paths := _lines(groups, _stage_path):
-            caption = "Each student's path through the stages."
+            caption = "Each student's path through the stages. Each curriculum numbers its own."
             shown.append(self._save(f"paths{suffix}", figures.stage_paths(paths), caption))
         return shown
 

@@ -22,6 +22,15 @@ from tutelage.trainer.presets import METHODS
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NO_BACKGROUND = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LINES_OF_EACH_NUMBER = """() => {
+    const cells = [...document.querySelectorAll('.rows td')].filter(cell => /^[-0-9.,]+$/.test(cell.textContent));
+    const lines = cells.map(cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    });
+    return [...new Set(lines)];
+}"""
 
 
 def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
@@ -49,6 +58,8 @@ def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
         assert page.get_by_role("cell", name="<script>alert(1)").count() == 1
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        page.set_viewport_size({"width": 720, "height": 800})
+        assert page.evaluate(LINES_OF_EACH_NUMBER) == [1] and page.evaluate("document.body.scrollWidth") <= 720
     assert not trouble and [url for url in requests if not url.startswith("data:")] == [Path(page_path).as_uri()]
     saved = {path.stem.removeprefix("catch-v0-") for path in (root / "report/figures").glob("*.pdf")}
     assert not any(b"/Type3" in path.read_bytes() for path in (root / "report/figures").glob("*.pdf"))
