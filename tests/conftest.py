@@ -13,6 +13,13 @@ from helpers import cli, small
 from tutelage import open_curriculum
 from tutelage.pipeline.execution import machine
 
+LONGEST_FILES = {"test_resume.py", "test_docs.py", "test_gpu.py", "test_cluster.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests start first, so that no core waits for one at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
 
 def pytest_collection_finish():
     """Else every full garbage collection would walk all that the tests have imported."""
