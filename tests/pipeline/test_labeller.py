@@ -23,7 +23,9 @@ def test_a_new_network_of_random_teachers_steps_wins_and_gives_the_labels():
     assert student.evaluation > 0.8
     assert cli("inspect", *Path("runs").glob("*/labellers/*"))["updates"] == labeller.cost.updates
     other_lead = tutelage.score(teachers, labeller_sync=10, lead=1)
-    assert other_lead.path != curriculum.path and other_lead.labeller.trials == labeller.trials
+    untimed = {"exclude": {"cost": {"seconds"}}}
+    assert other_lead.path != curriculum.path
+    assert other_lead.labeller.model_dump(**untimed) == labeller.model_dump(**untimed)
     (offline,) = map(tutelage.open_history, Path("runs").glob("*/labellers/*"))
     assert other_lead.manifest.seconds > other_lead.labeller.cost.seconds > offline.manifest.cost.seconds
     assert tutelage.score(teachers, labeller="teacher").labeller.trials == {}
