@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from tutelage.pipeline.analysis.statistics import interquartile_mean
+from tutelage.pipeline.analysis.statistics import BOOTSTRAP_SEEDS, interquartile_mean
 
 # Each is a sum of arms that the papers, or we, expect to be positive.
 COMPARISONS = [
@@ -36,8 +36,6 @@ COMPARISONS = [
     "tutor − arm",
     "tutor − qdagger",
 ]
-# A bootstrap of fewer seeds gives intervals that are far too narrow.
-BOOTSTRAP_SEEDS = 10
 
 
 def terms_of(comparison):

@@ -86,6 +86,8 @@ def _summary(entry: Entry, runs: list[Row]) -> Row:
     row: Row = {"seeds": len(runs), "threshold": entry.threshold, "reached": sum(run["reached"] for run in runs)}
     for name in ESTIMATED:
         row[name], row[f"{name}_low"], row[f"{name}_high"] = with_interval([run[name] for run in runs])
+    if len(runs) > 1:
+        row["steps_to_threshold_low"] = max(0.0, row["steps_to_threshold_low"])
     row |= {name: float(interquartile_mean([run[name] for run in runs])) for name in COSTS}
     manifest = entry.curriculum.manifest
     taught = entry.jobs[0].settings.taught

@@ -56,14 +56,15 @@ def teacher_curves(curves: Mapping[str, Line], snapshots: Mapping[str, Line]) ->
 
 
 def has_band(seeds: Sequence[Line]) -> bool:
-    """There is one where several seeds cover the same stretch of steps."""
-    return len(seeds) > 1 and max(steps[0] for steps, _ in seeds) < min(steps[-1] for steps, _ in seeds)
+    """There is one where three or more seeds cover the same stretch of steps. That of two would fill the figure."""
+    return len(seeds) > 2 and max(steps[0] for steps, _ in seeds) < min(steps[-1] for steps, _ in seeds)
 
 
 def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure:
     """Thesis Figs. 9 and 13, ARM's Fig. 1: every seed, and their interquartile mean with its interval."""
     figure, axes = _axes("steps", measure)
     lines = {}
+    bands = []
     for name, seeds, style in _styled(groups):
         for seed in seeds:
             axes.plot(*seed, linewidth=0.6, alpha=0.3, **style)
@@ -74,7 +75,11 @@ def student_curves(groups: Mapping[str, Sequence[Line]], measure: str) -> Figure
         middle, low, high = with_interval(np.stack([np.interp(steps, *seed) for seed in seeds], axis=1))
         (lines[name],) = axes.plot(steps, middle, linewidth=2, marker="o" if len(steps) == 1 else "", **style)
         if has_band(seeds):
-            axes.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
+            bands.append((steps, low, high, style["color"]))
+    # The scale is that of the scores, which a wide band would flatten.
+    axes.set_ylim(axes.get_ylim())
+    for steps, low, high, colour in bands:
+        axes.fill_between(steps, low, high, color=colour, alpha=0.15, linewidth=0)
     _legend(axes, lines)
     return figure
 

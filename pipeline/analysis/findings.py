@@ -1,7 +1,9 @@
 """The sentences that open a report. Each is computed from the stored data."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from .grouping import Experiment
 from .statistics import difference_interval, evaluation_curve, measure
 
 
-class Standing(NamedTuple):
+@dataclass
+class Standing:
     """One experiment's finished and evaluated seeds."""
 
     name: str
@@ -28,7 +31,7 @@ class Standing(NamedTuple):
     def mean(self) -> float:
         return float(np.mean(self.finals))
 
-    @property
+    @cached_property
     def areas(self) -> list[float]:
         """Each run's mean score over its steps. Empty unless they were evaluated along the way."""
         if not all(run.steps and run.manifest.settings.get("eval_every") for run in self.runs):
@@ -57,7 +60,7 @@ def standings(named: Mapping[str, Experiment]) -> list[Standing]:
 
 
 def standing_rows(ranked: Sequence[Standing]) -> list[dict[str, Any]]:
-    areas = {one.name: float(np.mean(found)) for one in ranked if (found := one.areas)}
+    areas = {one.name: float(np.mean(one.areas)) for one in ranked if one.areas}
     return [
         {
             "arm": one.name,
@@ -106,7 +109,7 @@ def _lead(best: Standing, rival: Standing) -> str:
 def _faster_learner(ranked: Sequence[Standing]) -> str:
     """Where several arms reach a task's top score, the final scores hide which got there first."""
     best = ranked[0]
-    areas = {one.name: found for one in ranked if one.steps == best.steps and (found := one.areas)}
+    areas = {one.name: one.areas for one in ranked if one.steps == best.steps and one.areas}
     if best.name not in areas:
         return ""
     means = {name: float(np.mean(found)) for name, found in areas.items()}

@@ -9,6 +9,9 @@ from scipy import stats
 
 from ...datasets.history import History
 
+# A bootstrap of fewer seeds is too narrow: of three, its "95%" interval holds the truth about seven times in ten.
+BOOTSTRAP_SEEDS = 10
+
 
 class Curve(NamedTuple):
     steps: np.ndarray
@@ -53,9 +56,23 @@ def difference_interval(first: Sequence[float], second: Sequence[float]) -> tupl
 
 
 def with_interval(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:
-    """The interquartile mean over the last axis, and its 95% percentile-bootstrap interval; None for one seed."""
+    """The interquartile mean over the last axis, and its 95% interval; None for one seed."""
     middle = interquartile_mean(values).tolist()
     if np.shape(values)[-1] < 2:
         return middle, None, None
+    if np.shape(values)[-1] < BOOTSTRAP_SEEDS:
+        margin = _yuen_margin(values)
+        return middle, (middle - margin).tolist(), (middle + margin).tolist()
     found = stats.bootstrap((values,), interquartile_mean, n_resamples=2000, method="percentile", axis=-1, rng=0)
     return middle, found.confidence_interval.low.tolist(), found.confidence_interval.high.tolist()
+
+
+def _yuen_margin(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Half of the t interval of a trimmed mean. Under four seeds nothing is trimmed, and it is Student's."""
+    ordered = np.sort(values)
+    seeds = ordered.shape[-1]
+    trimmed = seeds // 4
+    kept = seeds - 2 * trimmed
+    winsorised = ordered.clip(ordered[..., [trimmed]], ordered[..., [-1 - trimmed]])
+    error = np.sqrt(winsorised.var(-1) * seeds / (kept * (kept - 1)))
+    return stats.t.ppf(0.975, kept - 1) * error

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from helpers import CATCH, SMALL, cli, files_in, refusal, small
+from scipy import stats
 
 from tutelage import open_curriculum, open_history
 from tutelage.pipeline.analysis.statistics import Curve, measure, with_interval
@@ -24,6 +25,16 @@ def test_the_interquartile_mean_ignores_the_outer_quarters():
     middle, low, high = with_interval([-900, 0, 1, 2, 3, 4, 5, 70])
     assert low < middle == 2.5 < high
     assert with_interval([3]) == (3, None, None)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 9])
+def test_the_interval_of_a_few_seeds_holds_the_truth_about_95_times_in_100(seeds):
+    _, low, high = with_interval(np.random.default_rng(seeds).normal(7, 3, (4000, seeds)))
+    assert 0.92 < np.mean(np.less(low, 7) & np.greater(high, 7)) < 0.98
+
+
+def test_the_interval_of_three_seeds_is_students():
+    assert with_interval([1, 2, 6])[1:] == pytest.approx(stats.ttest_1samp([1, 2, 6], 0).confidence_interval())
 
 
 def test_compare_counts_runs_that_never_arrive_and_reuses_finished_ones(root):

@@ -164,6 +164,12 @@ def test_a_lone_seed_of_a_lone_teacher_promises_no_band_and_no_second_scorer_and
     assert Path("out/figures/mine.pdf").exists() and not Path("out/figures/catch-v0-stage-99-scores.pdf").exists()
 
 
+def test_a_band_needs_three_seeds_and_does_not_set_the_scale():
+    seeds = [(np.array([0, 1]), np.array([0, final])) for final in (2, 10, 3)]
+    (axes,) = figures.student_curves({"two": seeds[:2], "three": seeds}, "score").axes
+    assert len(axes.collections) == 1 and axes.get_ylim() == (-0.5, 10.5)
+
+
 def standing(name, *curves):
     """Runs that were evaluated at steps 0, 50 and 100."""
     runs = []
