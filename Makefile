@@ -1,9 +1,10 @@
 # Each target makes .venv if it is missing. PYTHON chooses the interpreter that it is made from.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLER := $(BIN)/pip
 # A strict editable install links each file, so it is repeated when a folder's list of files changes.
 LAYOUT := pyproject.toml constraints.txt $(shell find datasets trainer pipeline -type d -not -name __pycache__)
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+INSTALL := $(INSTALLER) install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
 .PHONY: demo test lint bench gpu-check
 
