@@ -126,6 +126,8 @@ def test_a_curriculum_is_read_from_a_mock_of_the_hub(packed, name, monkeypatch):
     with serve(Hub) as server:
         endpoint = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
         monkeypatch.setitem(store.fsspec.config.conf, "hf", endpoint)
+        # Not the environment's, which may be longer than the Hub's client can wait.
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10)
         assert cli("verify", f"hf://datasets/lab/games/{name}")["verified"]
         server.shutdown()
 
