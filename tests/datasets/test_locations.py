@@ -111,7 +111,8 @@ def test_a_curriculum_is_read_from_a_mock_of_the_hub(packed, name, monkeypatch):
             inside = home / path.partition("/main")[2].lstrip("/")
             if "/resolve/" in path:
                 first, _, last = self.headers.get("Range", "=0-").partition("=")[2].partition("-")
-                return self.answer(inside.read_bytes()[int(first) : int(last) + 1 if last else None])
+                body = inside.read_bytes()[int(first) : int(last) + 1 if last else None]
+                return self.answer(body, 206 if "Range" in self.headers else 200)
             found = [listed(one) for one in inside.iterdir()] if "/tree/" in path else {"id": "lab/games"}
             return self.answer(json.dumps(found).encode())
 
