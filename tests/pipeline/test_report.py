@@ -33,8 +33,9 @@ LINES_OF_EACH_NUMBER = """() => {
 }"""
 
 
-def test_the_page_works_in_a_browser_with_no_error_and_no_request(root):
+def test_the_page_works_in_a_browser_with_no_error_and_no_request(root, monkeypatch):
     assert CHROMIUM, "this test needs Chromium on PATH"
+    monkeypatch.setattr(section, "SHOWN_STAGES", 2)
     (run,) = cli("train-student", "--method", "progress", *small(root, steps=800, eval_every=200))["paths"]
     Path(run).rename(Path(run).with_name("<script>alert(1)"))
     (page_path,) = cli("report", root)["paths"]
