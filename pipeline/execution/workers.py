@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import dask.config
@@ -31,9 +31,21 @@ QUIET = {
     "distributed.scheduler.worker-ttl": None,
     "distributed.diagnostics.nvml": False,
 }
+# Those to which Dask gives a level of their own.
+LOGGERS = ["distributed", "distributed.client", "distributed.gc"]
 RESTARTS_PER_WORKER = 16
 # How long the workers of a command that was killed have for saving.
 ORPHAN_SECONDS = 5
+
+
+@contextmanager
+def quiet_dask() -> Iterator[None]:
+    """A cluster's own `silence_logs` ends before its event loop does, and spares the handlers that a script set up."""
+    with dask.config.set(QUIET), ExitStack() as restoring:
+        for logger in map(logging.getLogger, LOGGERS):
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def gpu_environments(gpus: list[int]) -> list[dict[str, str]]:
@@ -54,9 +66,9 @@ class LocalWorkers:
         with ExitStack() as opening:
             self._processes: list[subprocess.Popen] = []
             self._processes += map(self._start, self._environments)
-            opening.enter_context(dask.config.set(QUIET))
+            opening.enter_context(quiet_dask())
             scheduler = {"cls": Scheduler, "options": {**LOOPBACK, "port": 0}}
-            self.cluster = opening.enter_context(SpecCluster({}, scheduler, silence_logs=logging.CRITICAL))
+            self.cluster = opening.enter_context(SpecCluster({}, scheduler))
             opening.callback(self._end)
             for process in self._processes:
                 self._tell_address(process)
@@ -118,11 +130,10 @@ def serve(threads: int) -> None:
         async with Worker(address, nthreads=threads, memory_limit=0, **LOOPBACK) as worker:
             await worker.finished()
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     sys.stdout = sys.stderr
     address = sys.stdin.readline().strip()
     threading.Thread(target=_outlive_the_command_briefly, daemon=True).start()
-    with dask.config.set(QUIET):
+    with quiet_dask():
         asyncio.run(work(address))
 
 

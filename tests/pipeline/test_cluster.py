@@ -1,6 +1,7 @@
 """The cluster that starts itself, and a real scheduler with separate workers. All of it on loopback."""
 
 import json
+import logging
 import os
 import subprocess
 import threading
@@ -13,14 +14,14 @@ from unittest import mock
 import psutil
 import pytest
 import s3fs
-from distributed import Client
+from distributed import Client, SpecCluster
 from helpers import cli, files_in, python, refusal, small
 
 from tutelage import TutelageError, open_curriculum, open_history
 from tutelage.datasets.store import Store
 from tutelage.pipeline.curriculum.building import Builder, Taken
 from tutelage.pipeline.curriculum.windows import make_window
-from tutelage.pipeline.execution import cluster, dispatch, machine
+from tutelage.pipeline.execution import cluster, dispatch, machine, workers
 from tutelage.pipeline.execution.context import Context, Needs
 from tutelage.trainer.blueprint import Blueprint
 from tutelage.trainer.devices.gpus import find_gpus
@@ -50,6 +51,22 @@ def test_each_gpu_gets_its_own_worker_and_all_listen_on_loopback(monkeypatch):
         listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
     assert sorted(seen.values()) == ["3", "5"]
     assert len(listening) >= 3 and set(listening) == {"127.0.0.1"}
+
+
+def test_dask_says_nothing_until_its_event_loop_has_ended_and_then_is_as_it_was(caplog, monkeypatch):
+    close = SpecCluster.close
+
+    def close_with_a_last_word(self):
+        close(self)
+        logging.getLogger("distributed.batched").info("a connection closed")
+
+    monkeypatch.setattr(SpecCluster, "close", close_with_a_last_word)
+    monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [caplog.handler])
+    with workers.LocalWorkers([], threads=1):
+        pass
+    assert caplog.messages == []
+    logging.getLogger("distributed.scheduler").info("the user's own cluster")
+    assert set(caplog.messages) == {"the user's own cluster"}
 
 
 def test_on_the_users_cluster_a_gpu_takes_no_more_runs_than_its_limit_and_they_share_its_cores():
