@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from .errors import DamagedError, TutelageError
-from .files import File, Source, mishap, read, read_up_to
+from .files import File, MissingError, Source, mishap, read, read_up_to
 from .manifest import MANIFEST
 from .store import Location, Store, TransferError, as_store
 
@@ -113,9 +113,12 @@ def open_source(location: Location | Store) -> Source:
 def retried[Result](transfer: Callable[[], Result]) -> Result:
     """A transfer that was cut short looks like a damaged file, so both kinds of failure are tried again."""
     for attempt in range(ATTEMPTS - 1):
-        with suppress(TransferError, DamagedError):
+        try:
             return transfer()
-        time.sleep(0.1 * 4**attempt)
+        except MissingError:
+            raise
+        except (TransferError, DamagedError):
+            time.sleep(0.1 * 4**attempt)
     return transfer()
 
 

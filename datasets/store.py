@@ -91,7 +91,8 @@ class Store:
 
             stall = aiohttp.ClientTimeout(total=None, sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
             # A signature covers the URL's very characters, so it must not be encoded again.
-            return {"encoded": True, "client_kwargs": {"timeout": stall}}
+            # The backend's own retries would multiply those of `retried`, which also covers a damaged file.
+            return {"encoded": True, "retries": 0, "client_kwargs": {"timeout": stall}}
         return {"anon": True} if self._anonymous else {}
 
     def fetch(self, path: str, limit: int) -> bytes:

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from helpers import cli, small
@@ -24,6 +25,13 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Else every full garbage collection would walk all that the tests have imported."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and they write many thousands of small files."""
+    with mock.patch("os.fsync", lambda descriptor: None):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 python tests/kill_stages.py [KILLS] [SEED]
 """
 
+import multiprocessing
 import os
 import random
 import shutil
@@ -17,15 +18,18 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from helpers import CATCH, SMALL, TESTS, cli, output_of, python, small
+from helpers import CATCH, SMALL, TESTS, cli, small
 
 from tutelage import open_curriculum, open_history
+from tutelage.cli import main
 from tutelage.trainer import presets
 
 SETTINGS = {"final_games": 0, "eval_games": 1}
 STUDENT = ["train-student", "--set", "offline_updates=200", "--set", "advice=value"]
 BRIEF_TRIAL = {"offline_updates": 300}
-CLI = f"import tutelage.cli, tutelage.trainer.presets as p; p.FROM_DIGEST |= {BRIEF_TRIAL}; tutelage.cli.main()"
+# Importing takes longer than most stages do, so each command is a fork of one process that has done it.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["tutelage.pipeline.record", "tutelage.pipeline.score"])
 FORMAT_1 = TESTS / "fixtures/format-1-unfinished"
 
 
@@ -85,15 +89,24 @@ STAGES = {
 }
 
 
+def run_command(words, root):
+    os.setsid()
+    os.environ["TOY_STEP_LOG"] = str(root / "played")
+    presets.FROM_DIGEST.update(BRIEF_TRIAL)
+    with (root.parent / "commands.log").open("a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    main([str(word) for word in words])
+
+
 def start(stage, root):
     """The stage's process, once it has begun its work."""
     (root / "played").unlink(missing_ok=True)
-    os.environ["TOY_STEP_LOG"] = str(root / "played")
     begun = STAGES[stage].begun
     before = set(root.glob(begun))
-    process = python("-c", CLI, *STAGES[stage].words(root), start_new_session=True)
-    del os.environ["TOY_STEP_LOG"]
-    while process.poll() is None and not set(root.glob(begun)) - before:
+    process = FORKS.Process(target=run_command, args=(STAGES[stage].words(root), root))
+    process.start()
+    while process.is_alive() and not set(root.glob(begun)) - before:
         time.sleep(0.005)
     return process
 
@@ -152,7 +165,8 @@ def kill_stages(kills, seed, folder):
         base = shutil.copytree(reference, folder / f"before-{stage}")
         process = start(stage, reference)
         began = time.time()
-        output_of(process)
+        process.join()
+        assert process.exitcode == 0, (folder / "commands.log").read_text()
         seconds = max(path.stat().st_mtime for path in reference.rglob("manifest.json")) - began
         landed[stage] = 0
         for kill in range(kills):
@@ -161,7 +175,7 @@ def kill_stages(kills, seed, folder):
             time.sleep(rng.uniform(0, 0.9 * seconds))
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
+            process.join()
             landed[stage] += check_rerun(stage, root, reference)
     return landed
 

@@ -13,6 +13,7 @@ from helpers import CATCH, TESTS, cli, files_in, invoke, output_of, python, refu
 from PIL import Image
 
 from tutelage import open_history
+from tutelage.pipeline.analysis import section
 from tutelage.trainer.learner import Learner
 
 
@@ -63,7 +64,8 @@ def test_a_changed_setting_never_mixes_into_old_work(root):
     assert runs[0] == runs[2] != runs[1]
 
 
-def test_run_trains_a_taught_student_beside_an_untaught_one(root):
+def test_run_trains_a_taught_student_beside_an_untaught_one(root, monkeypatch):
+    monkeypatch.setattr(section, "SHOWN_STAGES", 2)
     made = cli("run", "--teachers", 3, *small(root, offline_updates=100))
     assert [row["name"].split("-")[0] for row in made["rows"]] == ["teacher"] * 3 + ["tutor", "none"]
     assert made["paths"][-1].endswith(".html")

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
+import aiohttp
 import numpy as np
 import pytest
 from helpers import CATCH, cli, files_in, forged, python, refusal, small
@@ -64,6 +65,23 @@ def test_a_broken_transfer_is_retried_and_the_cache_stays_bounded(curriculum, se
     server.flaky = True
     np.testing.assert_equal(batches(f"{server.url}/catch"), batches(curriculum.name))
     assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").rglob("[0-9a-f]" * 64)) <= 30_000
+
+
+def test_a_file_that_the_server_lacks_is_asked_for_once(curriculum, server):
+    cli("pack", curriculum.name, "catch")
+    shutil.rmtree("catch/shards")
+    remote = open_curriculum(f"{server.url}/catch")
+    server.asked.clear()
+    with pytest.raises(TutelageError, match="is missing"):
+        remote.strip(0)
+    assert len(server.asked) == len(set(server.asked)) > 0
+
+
+def test_a_server_that_refuses_connections_is_tried_four_times(closed_port):
+    connect = aiohttp.TCPConnector.connect
+    with mock.patch.object(aiohttp.TCPConnector, "connect", autospec=True, side_effect=connect) as tried:
+        assert "cannot read" in refusal("verify", f"http://127.0.0.1:{closed_port}/x.zip")
+    assert 4 <= tried.call_count <= 8  # A try may be a HEAD and then a GET.
 
 
 def test_credentials_in_a_url_reach_no_output_and_no_file(curriculum, server, closed_port, tmp_path):
