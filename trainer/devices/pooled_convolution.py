@@ -49,8 +49,9 @@ def _for_input(x: Tensor, weight: Tensor, cells: np.ndarray, by_entry: Tensor) -
     """For each cell, a sum of the entries that read it."""
     entries = cells.shape[1]
     bits = entries.bit_length()
-    # Sorting both in one small integer is several times as quick as `argsort`.
-    packed = np.min_scalar_type(x[0, 0].numel() << bits)
+    # Sorting both in one integer is several times as quick as `argsort`. With AVX2, NumPy sorts 32 bits about ten
+    # times as fast as 16.
+    packed = np.promote_types(np.min_scalar_type(x[0, 0].numel() << bits), np.uint32)
     keys = np.sort(cells.astype(packed) << bits | np.arange(entries, dtype=packed))
     order = torch.from_numpy((keys & (1 << bits) - 1).astype(np.int64))
     counts = np.bincount(_in_batch(cells, x).ravel(), minlength=x[:, 0].numel())
