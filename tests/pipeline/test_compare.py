@@ -1,6 +1,7 @@
 import csv
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,6 +10,7 @@ from helpers import CATCH, SMALL, cli, files_in, refusal, small
 from scipy import stats
 
 from tutelage import open_curriculum, open_history
+from tutelage.pipeline.analysis import comparison
 from tutelage.pipeline.analysis.statistics import Curve, measure, with_interval
 
 
@@ -48,6 +50,13 @@ def test_compare_counts_runs_that_never_arrive_and_reuses_finished_ones(root):
     assert before.items() < files_in(root / "catch-v0/students").items()
     assert pq.read_table(grown["paths"][0]).to_pylist() == grown["rows"]
     assert pq.read_table(grown["paths"][2])["seed"].to_pylist() == [0, 1, 2] * 2
+
+
+def test_an_interval_of_steps_never_starts_below_zero(root):
+    words = ["compare", "--methods", "none", "--seeds", 2, *small(root, steps=80, eval_every=40)]
+    with mock.patch.object(comparison, "with_interval", return_value=(40.0, -500.0, 580.0)):
+        (row,) = cli(*words)["rows"]
+    assert (row["steps_to_threshold_low"], row["final_low"]) == (0, -500)
 
 
 def write_study(arms):
