@@ -157,3 +157,15 @@ def with_implied(stored: Mapping[str, Any], *groups: type[BaseModel], also: tupl
     """Those groups' settings as stored data has them, with the implied value of each that it lacks."""
     implied = Settings().of(*groups, also=also)
     return {name: stored.get(name, value) for name, value in implied.items()}
+
+
+def returns_learned(stored: Mapping[str, Any]) -> ReturnRule | None:
+    """What the outputs of a learner with these stored settings are sums of; None if we did not train them to be any.
+
+    Studying only the order of labels leaves the outputs at any height, and TD takes long to bring them back.
+    """
+    studied_labels = stored.get("offline_updates") and stored.get("imitate") == "labels"
+    studied_order_alone = studied_labels and not (stored.get("label_weight") or stored.get("offline_td"))
+    if "gamma" not in stored or studied_order_alone:
+        return None
+    return ReturnRule.model_validate(with_implied(stored, ReturnRule))

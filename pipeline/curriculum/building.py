@@ -18,7 +18,7 @@ from ...datasets.steps import ReturnRule
 from ...datasets.store import Store
 from ...trainer.blueprint import Blueprint
 from ...trainer.environments.maker import Maker
-from ...trainer.settings import Learning, Settings, with_implied
+from ...trainer.settings import Learning, Settings, returns_learned
 from ..execution.cluster import Cluster
 from ..execution.context import Needs
 from ..jobs import PROCESS_BYTES
@@ -43,9 +43,7 @@ class Taken(NamedTuple):
 
     @property
     def returns(self) -> ReturnRule | None:
-        """What its values are sums of. That is known only of those that we trained."""
-        settings = self.history.manifest.settings
-        return ReturnRule.model_validate(with_implied(settings, ReturnRule)) if "gamma" in settings else None
+        return returns_learned(self.history.manifest.settings)
 
     @property
     def gives(self) -> Gives:

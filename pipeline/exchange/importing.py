@@ -29,7 +29,7 @@ from ...trainer.environments.names import Environment, Rom, find_environment
 from ...trainer.playing import following_the_seed, play_games, random_rounds
 from ...trainer.policy import Explorer, Policy
 from ...trainer.presets import teacher_settings
-from ...trainer.settings import Settings, with_implied
+from ...trainer.settings import Settings, returns_learned, with_implied
 from ...trainer.user_code import NameOrCallable, as_callable, global_generators, import_typed, shown_name
 from ..agent import Agent, load_agent
 from ..curriculum.building import Builder, Taken
@@ -67,12 +67,15 @@ def import_agent(
     own, network = split_network(workspace.options.for_teachers())
     naming = workspace.options.naming
     inherited: dict[str, Any] = {}
+    has_values = False
     if isinstance(source, str | os.PathLike) and is_dataset(os.fspath(source)):
         return import_dataset(workspace, os.fspath(source))
     if _is_ours(source):
         maker, imported = _of_run(source, naming, network)
-        settings = open_stored(as_store(source)).manifest.settings
+        stored = open_stored(as_store(source))
+        settings = stored.manifest.settings
         inherited = with_implied(settings, ReturnRule) if "gamma" in settings else {}
+        has_values = bool(stored.labeller.returns if isinstance(stored, Curriculum) else returns_learned(settings))
     elif isinstance(source, str | os.PathLike) and not _names_a_function(os.fspath(source)):
         maker, imported = _of_file(as_store(source), naming, gives)
     else:
@@ -80,7 +83,8 @@ def import_agent(
     if gives not in (None, imported.gives):
         raise TutelageError(f"this agent gives {imported.gives}, not {gives}")
     preset = workspace.options.preset or "default"
-    recording = _Recording(workspace, maker, imported, preset, {"steps": STEPS, **inherited, **own}, inherited)
+    returns = inherited if has_values else {}
+    recording = _Recording(workspace, maker, imported, preset, {"steps": STEPS, **inherited, **own}, returns)
     with workspace.cluster() as cluster:
         history = recording.history(cluster.context)
         live = None if imported.blueprint else LiveFunction(imported.module, imported.identity)

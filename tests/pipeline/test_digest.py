@@ -90,3 +90,19 @@ def test_the_pong_digest_comes_with_the_package():
     shown = cli("inspect", "example:pong")
     assert cli("verify", "example:pong")["verified"] and shown["game"] == "pong" and shown["bytes"] < 100_000
     assert open_curriculum("example:pong").sampler().sample(2).obs.shape == (2, 4, 84, 84)
+
+
+def test_the_outputs_of_a_digests_student_are_never_taught_as_values(curriculum):
+    made = tutelage.pack(curriculum.name, "digest.zip", digest=True, max_size="3.9kB", choice="random")
+    brief = {"final_games": 2, "labeller": "teacher"}
+    (student,) = tutelage.train_student(made, env=CATCH, **brief)
+    imported = tutelage.import_agent(student, CATCH, steps=320, root="imported", **brief)
+    again = tutelage.import_agent(imported, CATCH, steps=320, root="again", **brief)
+    teachers = tutelage.record(CATCH, curriculum=made, teachers=1, steps=640, root="next", **brief)
+    for one in (imported, again, tutelage.score(teachers, labeller="teacher")):
+        settings = student_settings(one.task, "default", {}, open_curriculum(one))
+        assert (settings.label_weight, settings.offline_td) == (0, True)
+
+    (of_values,) = tutelage.train_student(curriculum, env=CATCH, steps=0, offline_updates=20, **brief)
+    imported = tutelage.import_agent(of_values, CATCH, steps=320, root="values", **brief)
+    assert student_settings(imported.task, "default", {}, open_curriculum(imported)).label_weight > 0
