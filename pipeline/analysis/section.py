@@ -3,6 +3,7 @@
 import io
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -163,13 +164,7 @@ class Section:
             return None
         run = max(ranked[0].runs, key=lambda run: run.manifest.evaluation or 0)
         try:
-            own = {
-                "env": naming.env,
-                "env_kwargs": dict(naming.kwargs),
-                "wrappers": naming.wrappers,
-                "network": network,
-            }
-            gif = animate_game(load_agent(run.store, **own), steps=SHOWN_STEPS)  # type: ignore[arg-type]
+            gif = _game_of(run, naming, network)
         except TutelageError:
             self.notices.append(
                 "No student is shown playing: its task cannot be drawn, or needs --env, --wrapper or --network."
@@ -212,6 +207,16 @@ class Section:
                 shown.append(self._save(f"stage-{index}-states", figures.embedding(*view.mapped), caption))
             panels.append({"index": index, "levels": levels[index], "figures": shown, "extremes": view.extremes})
         return panels
+
+
+def _game_of(run: History, naming: Naming, network: NameOrCallable | None) -> bytes:
+    """A report may cover several tasks, and `naming` fits one of them at most."""
+    with suppress(TutelageError):
+        agent = load_agent(
+            run.store, env=naming.env, env_kwargs=dict(naming.kwargs), wrappers=naming.wrappers, network=network
+        )
+        return animate_game(agent, steps=SHOWN_STEPS)
+    return animate_game(load_agent(run.store, network=network), steps=SHOWN_STEPS)
 
 
 def _mapping_network(curriculum: Curriculum) -> QNetwork | None:

@@ -102,6 +102,13 @@ def test_a_good_teachers_own_report_raises_no_notice(root):
     assert 'class="notice"' not in page and page.count("<img") == 1
 
 
+def test_naming_one_task_does_not_hide_the_student_of_another():
+    words = ["--env", "MinAtar/Breakout-v1", "--method", "none", "--steps", 64, "--set", "final_games=1"]
+    cli("train-student", *words)
+    page = Path(cli("report", "runs", "--env", "CartPole-v1")["paths"][0]).read_text()
+    assert (page.count("One game of the best student"), page.count("No student is shown")) == (1, 0)
+
+
 def test_a_report_replaces_an_earlier_one_but_no_other_page(root):
     words = ["report", root / "catch-v0/teachers/teacher-0", "--out", "site"]
     assert cli(*words) == cli(*words)
