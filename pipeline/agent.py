@@ -13,7 +13,7 @@ from ..datasets.architecture import Gives, Own
 from ..datasets.catalogue import open_stored
 from ..datasets.curriculum import Curriculum
 from ..datasets.errors import TutelageError, notice
-from ..datasets.store import Location, as_store
+from ..datasets.store import Location, Store, as_store
 from ..trainer.blueprint import RECORDED, Blueprint, OwnFactory
 from ..trainer.environments.maker import Maker, Naming, inherit_task, require_wrappers
 from ..trainer.environments.names import Environment
@@ -79,7 +79,7 @@ class Agent:
 
 
 def load_agent(
-    path: Location,
+    path: Location | Store,
     *,
     env: Environment | None = None,
     env_kwargs: dict[str, Any] | None = None,
